@@ -1,0 +1,79 @@
+"""The ``mmillume`` command, and what the scripts in ``tools/`` share."""
+
+import argparse
+import ast
+import runpy
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from mmillume import __version__
+from mmillume.errors import UserError
+from mmillume.paths import TOOLS, find_config
+
+if TYPE_CHECKING:
+    from mmengine import Config
+
+
+def main() -> None:
+    """List the tools, or run the one named first."""
+    tools = {path.stem: path for path in sorted(TOOLS.glob("*.py"))}
+    name = sys.argv[1] if len(sys.argv) > 1 else "-h"
+    if name == "--version":
+        print(__version__)
+    elif name in ("-h", "--help"):
+        print("usage: mmillume TOOL [ARGS ...]    (`mmillume TOOL -h` describes one)\n")
+        for tool, path in tools.items():
+            about = ast.get_docstring(ast.parse(path.read_bytes())) or ""
+            print(f"  {tool:<12}{about.splitlines()[0]}")
+    elif script := tools.get(name.replace("-", "_")):
+        del sys.argv[1]
+        runpy.run_path(str(script), run_name="__main__")
+    else:
+        sys.exit(f"mmillume: no tool {name!r}. The tools are: {', '.join(tools)}.")
+
+
+def run_tool(tool: Callable[[], None]) -> None:
+    """Call a tool's ``main``, and report a user's mistake as one message."""
+    try:
+        tool()
+    except UserError as error:
+        sys.exit(f"error: {error}")
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add ``CONFIG`` and ``--cfg-options``, which ``load_config`` reads."""
+    parser.add_argument("config", help="a config file, or the name of a shipped one")
+    parser.add_argument(
+        "--cfg-options",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="override settings, for example train_cfg.max_iters=100",
+    )
+
+
+def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the arguments that mim and the launchers pass to ``train`` and ``test``."""
+    parser.add_argument("--work-dir", help="folder for logs and checkpoints (work_dirs/CONFIG)")
+    parser.add_argument("--launcher", choices=["none", "pytorch", "slurm", "mpi"], default="none")
+    parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help=argparse.SUPPRESS)
+
+
+def load_config(args: argparse.Namespace) -> "Config":
+    """Read the config that ``args`` names, with its overrides. This imports torch."""
+    from mmengine import Config, DictAction
+
+    if malformed := [option for option in args.cfg_options if "=" not in option]:
+        raise UserError(f"--cfg-options takes KEY=VALUE, but got {malformed[0]!r}.")
+    path = find_config(args.config)
+    config = Config.fromfile(path)
+    parsed = argparse.Namespace()
+    DictAction(["--cfg-options"], "options")(argparse.ArgumentParser(), parsed, args.cfg_options)
+    config.merge_from_dict(parsed.options)
+    config.launcher = getattr(args, "launcher", "none")
+    config.work_dir = (
+        getattr(args, "work_dir", None) or config.get("work_dir") or f"work_dirs/{path.stem}"
+    )
+    return config

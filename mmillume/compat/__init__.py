@@ -1,0 +1,1 @@
+"""Workarounds for mmcv, MMEngine, mim and older releases of torch."""

@@ -1,0 +1,1 @@
+"""Batched operators with fixed shapes: tensors in, tensors out."""

@@ -1,0 +1,34 @@
+"""Train a model from a config."""
+
+import argparse
+
+from mmillume.cli import add_config_arguments, add_runner_arguments, load_config, run_tool
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="mmillume train", description=__doc__)
+    add_config_arguments(parser)
+    add_runner_arguments(parser)
+    parser.add_argument(
+        "--resume",
+        nargs="?",
+        const="latest",
+        metavar="CHECKPOINT",
+        help="continue from this checkpoint, or from the latest one in the work folder",
+    )
+    parser.add_argument("--seed", type=int, help="random seed (default: the config's)")
+    args = parser.parse_args()
+
+    from mmdet.registry import RUNNERS
+
+    config = load_config(args)
+    if args.resume:
+        config.resume = True
+        config.load_from = None if args.resume == "latest" else args.resume
+    if args.seed is not None:
+        config.merge_from_dict({"randomness.seed": args.seed})
+    RUNNERS.build(config).train()
+
+
+if __name__ == "__main__":
+    run_tool(main)
