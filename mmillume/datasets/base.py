@@ -10,7 +10,7 @@ from mmdet.registry import TRANSFORMS
 from torch.utils.data import Dataset
 
 from mmillume.datasets.cache import ImageCache
-from mmillume.datasets.images import Header, decode, read_header, to_bgr
+from mmillume.datasets.images import Header, decode, read_headers, to_bgr
 from mmillume.datasets.transforms import PrepareImage, set_image
 from mmillume.errors import UserError
 
@@ -21,14 +21,14 @@ class ImageFiles(Dataset):
     """Image files, indexed in flat arrays so that forked workers copy no memory.
 
     Attributes:
-        headers: (N, 4) integers, one ``Header`` a row.
+        headers: (N, 5) integers, one ``Header`` a row.
         notes: What was found and put right while the files were indexed.
         prepare: The pipeline's ``PrepareImage``, if it directly follows ``LoadImageFromFile``.
             The dataset then does both steps itself, through the cache.
     """
 
     def __init__(self, pipeline: Pipeline, cache: bool, lazy_init: bool) -> None:
-        steps = [step if callable(step) else TRANSFORMS.build(step) for step in pipeline]
+        steps: list = [step if callable(step) else TRANSFORMS.build(step) for step in pipeline]
         self.prepare: PrepareImage | None = None
         if [type(step) for step in steps[:2]] == [LoadImageFromFile, PrepareImage]:
             if steps[0].color_type != "unchanged" or steps[0].to_float32:
@@ -61,7 +61,11 @@ class ImageFiles(Dataset):
     def _set_files(self, paths: list[str], ids: Sequence[int | str]) -> None:
         self._paths = np.array([os.fsencode(path) for path in paths])
         self._ids = np.array(ids)
-        self.headers = np.array([read_header(path) for path in paths], np.int32)
+        self.headers = read_headers(paths)
+
+    def _select(self, used: np.ndarray) -> None:
+        self._paths, self._ids = self._paths[used], self._ids[used]
+        self.headers = self.headers[used]
 
     def __len__(self) -> int:
         self.full_init()
@@ -69,6 +73,21 @@ class ImageFiles(Dataset):
 
     def path(self, index: int) -> str:
         return os.fsdecode(self._paths[index])
+
+    def header(self, index: int) -> Header:
+        return Header(*self.headers[index].tolist())
+
+    def read(self, index: int) -> np.ndarray:
+        """Decode one image to upright uint8 BGR (H, W, 3), at full size."""
+        path, header = self.path(index), self.header(index)
+        image = to_bgr(decode(path), header, self.prepare.intensity_range if self.prepare else None)
+        if image.shape[:2] != (header.height, header.width):
+            raise UserError(f"The image {path} has changed size since it was checked. Start again.")
+        return image
+
+    def scales(self, prepare: PrepareImage) -> np.ndarray:
+        """Return (N,) factors by which ``prepare`` resizes the images."""
+        return np.array([prepare.scale(*size) for size in self.headers[:, :2].tolist()])
 
     def get_data_info(self, index: int) -> dict:
         """Describe one image as MMDetection's datasets do, with its upright size."""
@@ -91,13 +110,10 @@ class ImageFiles(Dataset):
         prepare = self.prepare
         if prepare is None:
             return results
-        path, header = results["img_path"], Header(*self.headers[index].tolist())
+        path, header = results["img_path"], self.header(index)
 
         def make() -> np.ndarray:
-            image = to_bgr(decode(path), header.orientation, prepare.intensity_range)
-            if image.shape[:2] != (header.height, header.width):
-                raise UserError(f"The image {path} has changed size during the run. Start again.")
-            return prepare.resize(image)
+            return prepare.resize(self.read(index))
 
         costly = _is_costly(path, header, prepare.scale(header.width, header.height))
         image = self.cache.get(path, make) if self.cache and costly else make()

@@ -46,6 +46,7 @@ class Header(NamedTuple):
     height: int
     orientation: int  # the EXIF turn that decoded pixels still need
     deep: bool  # more than 8 bits a channel
+    premultiplied: bool  # decoded colours come multiplied by alpha
 
 
 def find_files(folder: str | Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
@@ -81,7 +82,8 @@ def read_header(path: str | Path) -> Header:
                 deep = deep and image.format != "BMP"  # there, 16 bits hold all three channels
                 # The base method, as PNG's own would decode the whole file in search of EXIF.
                 orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-                if image.format == "TIFF":  # OpenCV turns these as it decodes them
+                tiff = image.format == "TIFF"
+                if tiff:  # Pillow's versions disagree on whether a TIFF's size is the upright one
                     tags = image.tag_v2  # type: ignore[attr-defined]
                     width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
     except Image.DecompressionBombError:
@@ -95,7 +97,27 @@ def read_header(path: str | Path) -> Header:
     orientation = orientation if orientation in TURNS else 1
     if TURNS[orientation][0]:
         width, height = height, width
-    return Header(width, height, 1 if image.format == "TIFF" else orientation, deep)
+    # OpenCV turns a TIFF as it decodes it, and applies an 8-bit one's alpha.
+    return Header(width, height, 1 if tiff else orientation, deep, tiff and not deep)
+
+
+def read_headers(paths: Iterable[str]) -> np.ndarray:
+    """Return (N, 5) integers, one ``Header`` a row. An error counts all the files that fail."""
+    headers, problems = [], []
+    for path in paths:
+        try:
+            headers.append(read_header(path))
+        except UserError as error:
+            problems.append(str(error))
+    raise_problems(problems)
+    return np.array(headers, np.int32)
+
+
+def raise_problems(problems: list[str]) -> None:
+    """Raise one error for the images that failed, if any did."""
+    more = [f"... and {len(problems) - 10:,} more images."] if len(problems) > 10 else []
+    if problems:
+        raise UserError("\n".join(problems[:10] + more))
 
 
 def decode(path: str | Path) -> np.ndarray:
@@ -111,15 +133,16 @@ def decode(path: str | Path) -> np.ndarray:
 
 def read_image(path: str | Path, intensity_range: Sequence[float] | None = None) -> np.ndarray:
     """Return a file as upright uint8 BGR (H, W, 3) at full size."""
-    orientation = read_header(path).orientation
-    return to_bgr(decode(path), orientation, intensity_range)
+    header = read_header(path)
+    return to_bgr(decode(path), header, intensity_range)
 
 
 def to_bgr(
-    pixels: np.ndarray, orientation: int = 1, intensity_range: Sequence[float] | None = None
+    pixels: np.ndarray, header: Header | None = None, intensity_range: Sequence[float] | None = None
 ) -> np.ndarray:
     """Turn decoded grey, BGR or BGRA pixels of any depth into upright uint8 BGR (H, W, 3).
 
+    ``header`` is that of their file, if they have one.
     ``intensity_range`` gives the values that become 0 and 255 in an image of more than 8 bits.
     Without it, such an image is scaled by its own range. Transparent parts become white.
     """
@@ -133,8 +156,9 @@ def to_bgr(
         scaled = (np.nan_to_num(pixels.astype(np.float32)) - low) * (255 / (high - low))
         pixels = np.rint(scaled.clip(0, 255)).astype(np.uint8)
     if alpha is not None and alpha.min() < 1:
-        pixels = np.rint(pixels * alpha + 255 * (1 - alpha)).astype(np.uint8)
-    transpose, flip_x, flip_y = TURNS[orientation]
+        colour = pixels if header and header.premultiplied else pixels * alpha
+        pixels = np.rint(colour + 255 * (1 - alpha)).clip(0, 255).astype(np.uint8)
+    transpose, flip_x, flip_y = TURNS[header.orientation if header else 1]
     pixels = pixels.swapaxes(0, 1) if transpose else pixels
     pixels = np.ascontiguousarray(pixels[:: -1 if flip_y else 1, :: -1 if flip_x else 1])
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR) if pixels.shape[2] == 1 else pixels

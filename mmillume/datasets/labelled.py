@@ -12,6 +12,7 @@ from mmillume.datasets.labels import read_labels
 from mmillume.datasets.labels.classes import match_classes
 from mmillume.datasets.labels.geometry import upright_boxes
 from mmillume.datasets.labels.table import CROWD, DIFFICULT, Labels
+from mmillume.datasets.transforms import PrepareImage
 from mmillume.errors import UserError
 
 
@@ -28,6 +29,7 @@ class LabelledImages(ImageFiles):
         lazy_init: Touch no file until the first use.
         rename: Maps names in the labels to names in ``classes``. Several may share one.
         drop_others: Drop the boxes of other classes, which are otherwise an error.
+        drop_empty: Leave out images with no objects, which otherwise serve as background.
         ignore_crowd: Treat crowd boxes as ignore regions, not as objects.
         ignore_difficult: The same for boxes marked ``difficult``.
         split: The YOLO split: by default 'train', or 'val' in test mode.
@@ -50,6 +52,7 @@ class LabelledImages(ImageFiles):
         lazy_init: bool = False,
         rename: Mapping[str, str] | None = None,
         drop_others: bool = False,
+        drop_empty: bool = False,
         ignore_crowd: bool = True,
         ignore_difficult: bool = True,
         split: str | None = None,
@@ -63,6 +66,7 @@ class LabelledImages(ImageFiles):
         self.test_mode = test_mode
         self.rename = dict(rename or {})
         self.drop_others = drop_others
+        self.drop_empty = drop_empty
         self.ignored_kinds = [CROWD] * ignore_crowd + [DIFFICULT] * ignore_difficult
         self.split = split or ("val" if test_mode else "train")
         if self.classes:
@@ -76,12 +80,11 @@ class LabelledImages(ImageFiles):
                 f"{'ann_file' if self.ann_file is None else '`classes`'} is not set. "
                 "Set it in the config, or write one with `mmillume new_config`."
             )
-        self._set_labels(self._read(self.ann_file), self.ann_file)
+        self.set_labels(read_labels(self.ann_file, self.img_dir, self.split))
 
-    def _read(self, ann_file: str) -> Labels:
-        return read_labels(ann_file, self.img_dir, self.split)
-
-    def _set_labels(self, read: Labels, ann_file: str) -> None:
+    def set_labels(self, read: Labels) -> None:
+        """Index the labels read from ``ann_file``: match classes, check sizes and clip boxes."""
+        ann_file = str(self.ann_file)
         if not read.paths:
             raise UserError(f"{ann_file} lists no images. Give labels with at least one.")
         if not len(read.boxes):
@@ -94,16 +97,19 @@ class LabelledImages(ImageFiles):
 
         clipped = boxes.clip(0, np.tile(self.headers[read.image, :2], 2)).astype(np.float32)
         filled = (clipped[:, 2:] > clipped[:, :2]).all(1)
-        keep = np.flatnonzero(filled & (labels >= 0))
-        keep = keep[np.argsort(read.image[keep], kind="stable")]
-        self.boxes, self.labels = clipped[keep], labels[keep]
-        self.ignored = np.isin(read.kind[keep], self.ignored_kinds)
-        self.starts = np.searchsorted(read.image[keep], np.arange(len(read.paths) + 1))
-        if self.ignored.all():
+        usable, ignored = filled & (labels >= 0), np.isin(read.kind, self.ignored_kinds)
+        empty = np.bincount(read.image[usable & ~ignored], minlength=len(read.paths)) == 0
+        if empty.all():
             raise UserError(
                 f"{ann_file} has no usable box of the classes {self.classes}: all are empty, "
                 "outside their images or ignore regions. Check the labels and `classes`."
             )
+        used = ~(empty & self.drop_empty)
+        self._select(used)
+        keep = np.flatnonzero(usable & used[read.image])
+        keep = keep[np.argsort(read.image[keep], kind="stable")]
+        self.boxes, self.labels, self.ignored = clipped[keep], labels[keep], ignored[keep]
+        self.starts = np.append(np.searchsorted(read.image[keep], np.flatnonzero(used)), len(keep))
 
         others = Counter(read.names[category] for category in read.category[labels < 0])
         no_file = "used as background" if read.relative else "left out"
@@ -113,11 +119,17 @@ class LabelledImages(ImageFiles):
             "empty boxes dropped": (~filled & (labels >= 0)).sum(),
             f"boxes of other classes dropped ({', '.join(sorted(others))})": others.total(),
             "ignore regions": self.ignored.sum(),
-            "images with no objects": (np.diff(self.starts) == 0).sum(),
+            "images with no objects" + ", left out" * self.drop_empty: empty.sum(),
             f"images with no label file, {no_file}": read.unlabelled,
             "images labelled before their EXIF rotation, boxes turned to match": turned,
         }
         self.notes = [f"{what}: {count:,}" for what, count in counts.items() if count]
+        self._fully_initialized = True
+
+    def box_sides(self, prepare: PrepareImage) -> np.ndarray:
+        """Return (K, 2) widths and heights of the objects, once ``prepare`` has resized them."""
+        scales = np.repeat(self.scales(prepare), np.diff(self.starts))
+        return ((self.boxes[:, 2:] - self.boxes[:, :2]) * scales[:, None])[~self.ignored]
 
     def _ground_truth(self, index: int) -> dict:
         index = range(len(self))[index]

@@ -63,8 +63,7 @@ class PrepareImage(BaseTransform):
     def transform(self, results: dict) -> dict:
         """Replace ``img``, and set ``ori_shape``, ``img_shape`` and ``scale_factor``."""
         path = results.get("img_path")
-        orientation = read_header(path).orientation if path else 1
-        upright = to_bgr(results["img"], orientation, self.intensity_range)
+        upright = to_bgr(results["img"], read_header(path) if path else None, self.intensity_range)
         return set_image(results, self.resize(upright), upright.shape[:2])
 
     def __repr__(self) -> str:

@@ -9,6 +9,8 @@ from mmillume.datasets.images import IMAGE_SUFFIXES, find_files
 from mmillume.datasets.labels.table import read_lines
 from mmillume.errors import UserError
 
+_UNSUPPORTED = (".avif", ".dcm", ".dng", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl")
+
 
 @DATASETS.register_module()
 class UnlabelledImages(ImageFiles):
@@ -38,7 +40,12 @@ class UnlabelledImages(ImageFiles):
         if self.img_dir is None:
             raise UserError("The target's img_dir is not set. `mmillume new_config` sets it.")
         if self.list_file is None:
-            names = find_files(self.img_dir)
+            found = find_files(self.img_dir, IMAGE_SUFFIXES + _UNSUPPORTED)
+            names = [name for name in found if name.lower().endswith(IMAGE_SUFFIXES)]
+            if skipped := sorted(set(found) - set(names)):
+                self.notes = [
+                    f"unsupported images left out, such as {skipped[0]}: {len(skipped):,}"
+                ]
         else:
             names = [line.replace("\\", "/") for line in read_lines(self.list_file) if line]
         if not names:

@@ -1,0 +1,162 @@
+"""Checks on built datasets, before the first training step."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from mmdet.registry import DATASETS
+from mmengine import Config, init_default_scope
+from tqdm import tqdm
+
+from mmillume.datasets.base import ImageFiles
+from mmillume.datasets.images import decode, measure_range, raise_problems
+from mmillume.datasets.labelled import LabelledImages
+from mmillume.datasets.sheet import draw_sheet
+from mmillume.errors import UserError
+
+_TINY = 8  # pixels after resizing
+
+
+def check_data(paired: Any, val: Any | None, classes: Sequence[str]) -> list[str]:
+    """Return lines that describe the data, or raise ``UserError``. No image is decoded.
+
+    Our datasets check their own files as they are built. Those of other types only have their
+    classes compared with the model's ``classes``.
+    """
+    named = _name_datasets(paired, val)
+    for name, dataset in named.items():
+        found = getattr(dataset, "metainfo", {}).get("classes")
+        if name != "target" and found is not None and tuple(found) != tuple(classes):
+            raise UserError(
+                f"The model's classes are {tuple(classes)}, but the {name} data's are "
+                f"{tuple(found)}. Give both the same `classes`, in the same order."
+            )
+
+    ours = {name: dataset for name, dataset in named.items() if isinstance(dataset, ImageFiles)}
+    lines = []
+    for name, dataset in ours.items():
+        lines += [f"{name}: {line}" for line in _describe(dataset)]
+        _check_depth(name, dataset)
+    for first, second, effect in (
+        ("source", "validation", ", so scores will be too high"),
+        ("source", "target", ""),
+        ("target", "validation", ", so scores are not those of unseen images"),
+    ):
+        if first in ours and second in ours and (same := shared_images(ours[first], ours[second])):
+            lines.append(
+                f"WARNING: {len(same):,} of the {second} images are also {first} images{effect}. "
+                f"One is {same[0]}."
+            )
+    return lines
+
+
+def check_config(config: Config, sheet: str | Path, decode_images: bool = True) -> Iterator[str]:
+    """Check a config's data, decode all of it and draw samples. Yields lines for the user."""
+    init_default_scope("mmdet")
+    paired = DATASETS.build(config.train_dataloader.dataset)
+    val_config = (config.get("val_dataloader") or {}).get("dataset")
+    val = DATASETS.build(val_config) if val_config and val_config.get("ann_file", True) else None
+    yield from check_data(paired, val, config.model.classes or ())
+
+    named = _name_datasets(paired, val).items()
+    ours = {name: dataset for name, dataset in named if isinstance(dataset, ImageFiles)}
+    for name, dataset in ours.items() if decode_images else ():
+        _decode_all(dataset, name)
+        yield f"{name}: all {len(dataset):,} images decode"
+    if ours:
+        draw_sheet(ours, sheet)
+        yield f"Look at the samples in {sheet}."
+
+
+def _name_datasets(paired: Any, val: Any | None) -> dict[str, Any]:
+    """Return the source, target and validation datasets that exist, by those names."""
+    named = dict(
+        source=getattr(paired, "source", paired),
+        target=getattr(paired, "target", None),
+        validation=val,
+    )
+    return {name: dataset for name, dataset in named.items() if dataset is not None}
+
+
+def _describe(dataset: ImageFiles) -> list[str]:
+    count = len(dataset)
+    width, height = np.median(dataset.headers[:, :2], axis=0).astype(int)
+    lines = [f"{count:,} images, typically {width}x{height}"]
+    if isinstance(dataset, LabelledImages):
+        counts = np.bincount(dataset.labels[~dataset.ignored], minlength=len(dataset.classes))
+        each = ", ".join(f"{name} {n:,}" for name, n in zip(dataset.classes, counts) if n)
+        lines.append(f"{counts.sum():,} boxes: {each}")
+        if absent := [name for name, n in zip(dataset.classes, counts) if not n]:
+            lines.append(f"WARNING: no boxes of {', '.join(absent)}")
+        if dataset.prepare is not None:
+            sides = dataset.box_sides(dataset.prepare)
+            if tiny := (np.sqrt(sides.prod(1)) < _TINY).sum():
+                lines.append(f"boxes under {_TINY} px after resizing, hard to detect: {tiny:,}")
+    return lines + dataset.notes
+
+
+def _check_depth(name: str, dataset: ImageFiles) -> None:
+    if dataset.prepare is None or dataset.prepare.intensity_range is not None:
+        return
+    if found := intensity_range(dataset):
+        raise UserError(
+            f"{dataset.path(int(dataset.headers[:, 3].argmax()))} has more than 8 bits a channel. Add "
+            f"intensity_range={found} to PrepareImage in the {name} pipeline (measured on its "
+            "images), or let `mmillume new_config` write the config."
+        )
+
+
+def intensity_range(dataset: ImageFiles) -> tuple[float, float] | None:
+    """Measure one range on up to 50 of the images that have more than 8 bits, if any have."""
+    deep = np.flatnonzero(dataset.headers[:, 3])
+    if not len(deep):
+        return None
+    return measure_range(decode(dataset.path(index)) for index in deep[:: -(-len(deep) // 50)])
+
+
+def shared_images(first: ImageFiles, second: ImageFiles) -> list[str]:
+    """Return the files of ``second`` that have the same bytes as one of ``first``."""
+    sides = [[dataset.path(i) for i in range(len(dataset))] for dataset in (first, second)]
+    listed_twice = set(sides[0]) & set(sides[1])
+    groups = [[sides[0], [path for path in sides[1] if path not in listed_twice]]]
+    # Each test costs more than the last, and only sees the files that are still alike.
+    tests: list[Callable[[str], Hashable]] = [os.path.getsize, _sample, _digest]
+    for test in tests:
+        split: dict[Hashable, list[list[str]]] = defaultdict(lambda: [[], []])
+        for number, group in enumerate(groups):
+            for side, paths in enumerate(group):
+                for path in paths:
+                    split[number, test(path)][side].append(path)
+        groups = [group for group in split.values() if all(group)]
+    return sorted(listed_twice.union(*(paths for _, paths in groups)))
+
+
+def _sample(path: str) -> int:
+    with open(path, "rb", buffering=0) as file:
+        file.seek(os.fstat(file.fileno()).st_size // 2)
+        return hash(file.read(4096))
+
+
+def _digest(path: str) -> bytes:
+    return hashlib.sha256(Path(path).read_bytes()).digest()
+
+
+def _decode_all(dataset: ImageFiles, name: str) -> None:
+    """Decode every image, and raise one error for those that fail."""
+
+    def problem(index: int) -> str | None:
+        try:
+            dataset.read(index)
+        except UserError as error:
+            return str(error)
+        return None
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+        problems = pool.map(problem, range(len(dataset)))
+        bar = tqdm(problems, f"decoding {name}", len(dataset), leave=False, disable=None)
+        raise_problems([text for text in bar if text])
