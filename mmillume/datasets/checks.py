@@ -104,10 +104,10 @@ def _check_depth(name: str, dataset: ImageFiles) -> None:
     if dataset.prepare is None or dataset.prepare.intensity_range is not None:
         return
     if found := intensity_range(dataset):
+        path = dataset.path(int(dataset.headers[:, 3].argmax()))
         raise UserError(
-            f"{dataset.path(int(dataset.headers[:, 3].argmax()))} has more than 8 bits a channel. Add "
-            f"intensity_range={found} to PrepareImage in the {name} pipeline (measured on its "
-            "images), or let `mmillume new_config` write the config."
+            f"{path} has more than 8 bits a channel. Add intensity_range={found}, as measured on "
+            f"the {name} images, to their PrepareImage, or let `mmillume new_config` do so."
         )
 
 

@@ -1,0 +1,63 @@
+import shutil
+from types import SimpleNamespace
+
+import cv2
+import numpy as np
+import pytest
+
+from mmillume.datasets.checks import check_data
+from mmillume.datasets.unlabelled import UnlabelledImages
+from mmillume.errors import UserError
+
+CLASSES = ("cat", "dog")
+OBJECTS = [("cat", (8, 4, 24, 20)), ("cat", (0, 0, 4, 4))]
+SCENE = {f"{number}.bmp": ((80, 40), OBJECTS) for number in range(3)}
+
+
+def pair(source, target=None):
+    return SimpleNamespace(source=source, target=target)
+
+
+def test_description(write_scene, open_labelled):
+    source = open_labelled(write_scene(SCENE, names=CLASSES))
+    assert check_data(pair(source), None, CLASSES) == [
+        "source: 3 images, typically 80x40",
+        "source: 6 boxes: cat 6",
+        "source: WARNING: no boxes of dog",
+        "source: boxes under 8 px after resizing, hard to detect: 3",
+    ]
+
+
+def test_the_head_must_have_the_datas_classes(write_scene, open_labelled):
+    paths = write_scene(SCENE, names=CLASSES)
+    source, stock = open_labelled(paths), SimpleNamespace(metainfo=dict(classes=CLASSES))
+    assert check_data(pair(stock, object()), stock, CLASSES) == []
+    for dataset in (source, stock):
+        with pytest.raises(UserError, match=r"\('dog', 'cat'\), but the source data's"):
+            check_data(pair(dataset), None, CLASSES[::-1])
+    with pytest.raises(UserError, match="the validation data's"):
+        check_data(pair(source), open_labelled(paths, CLASSES[::-1], test_mode=True), CLASSES)
+
+
+def test_shared_images_are_found_by_content(write_scene, open_labelled):
+    source = open_labelled(write_scene(SCENE), ["cat"])
+    val = open_labelled(write_scene(SCENE, folder="val"), ["cat"], test_mode=True)
+    assert not any("WARNING" in line for line in check_data(pair(source), val, ["cat"]))
+    shutil.copy(source.path(0), val.path(2))
+    almost = cv2.imread(source.path(1))
+    almost[-1, 0] += 1
+    cv2.imwrite(val.path(1), almost)
+    warning = check_data(pair(source), val, ["cat"])[-1]
+    assert "1 of the validation images are also source images" in warning
+    assert val.path(2) in warning
+    assert "3 of the validation" in check_data(pair(source), source, ["cat"])[-1]
+
+
+def test_deep_images_need_a_range(write_scene, open_labelled, image_pipeline, tmp_path):
+    source = open_labelled(write_scene(SCENE), ["cat"])
+    (folder := tmp_path / "target").mkdir()
+    cv2.imwrite(str(folder / "a.png"), np.arange(4000, dtype=np.uint16).reshape(50, 80))
+    with pytest.raises(UserError, match=r"a\.png has more .* intensity_range=\(0, 4095\)"):
+        check_data(pair(source, UnlabelledImages(str(folder), image_pipeline())), None, ["cat"])
+    target = UnlabelledImages(str(folder), image_pipeline(intensity_range=(0, 4095)))
+    assert "target: 1 images, typically 80x50" in check_data(pair(source, target), None, ["cat"])
