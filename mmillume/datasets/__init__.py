@@ -1,3 +1,3 @@
 """Datasets, label readers and the image pipeline. Importing this registers them."""
 
-from mmillume.datasets import labelled, transforms, unlabelled  # noqa: F401
+from mmillume.datasets import labelled, paired, transforms, unlabelled  # noqa: F401

@@ -2,8 +2,9 @@
 
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,15 +18,25 @@ from mmillume.datasets.labels.table import (
 )
 from mmillume.errors import UserError
 
+_MALFORMED = KeyError, TypeError, ValueError, AttributeError, OverflowError
+
+
+class _Annotation(NamedTuple):
+    image_id: object
+    category_id: object
+    kind: int
+    x: float
+    y: float
+    width: float
+    height: float
+
 
 def read_coco(path: str | Path, img_dir: str | Path) -> Labels:
     """Read boxes. ``iscrowd`` and ``ignore`` mark crowds, and ``difficult`` difficult objects."""
-    content = read_bytes(path, MAX_JSON_MB)
     try:
-        data = json.loads(content, object_hook=_slim)
-    except (ValueError, RecursionError) as error:
+        data = json.loads(read_bytes(path, MAX_JSON_MB), object_hook=_slim)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON ({error}). Export it again.") from None
-    del content
     for key in ("images", "annotations", "categories"):
         if not isinstance(data, dict) or not isinstance(data.get(key), list):
             raise UserError(f"{path} has no list {key!r}. Export the labels in COCO format.")
@@ -45,28 +56,34 @@ def read_coco(path: str | Path, img_dir: str | Path) -> Labels:
             sizes.append([int(float(entry.get(key) or 0)) for key in ("width", "height")])
         rows = np.empty((len(data["annotations"]), 7))
         for row, entry in enumerate(data["annotations"]):
-            if len(entry["bbox"]) != 4:
-                raise ValueError("bbox must be [x, y, width, height]")
-            crowd = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
-            kind = DIFFICULT if _is_set(entry.get("difficult")) else CROWD if crowd else ORDINARY
-            image = _look_up(images, entry["image_id"], "image")
-            category = _look_up(categories, entry["category_id"], "category")
-            rows[row] = image, category, kind, *entry["bbox"]
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
+            box = entry if isinstance(entry, _Annotation) else _pack(entry)
+            image = _look_up(images, box.image_id, "image")
+            rows[row] = image, _look_up(categories, box.category_id, "category"), *box[2:]
+    except _MALFORMED as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{path}: correct the entry {entry!r:.200}: {problem}.") from None
 
     rows[:, 5:] += rows[:, 3:5]
+    ids = ids if all(isinstance(id_, int) for id_ in ids) else list(images)
     image_of, category_of, kind_of = rows[:, :3].T.astype(np.int64)
     size_of = np.array(sizes).reshape(-1, 2)
     return Labels(names, paths, ids, size_of, image_of, category_of, rows[:, 3:], kind_of)
 
 
-def _slim(entry: dict) -> dict:
-    """Drop masks and keypoints as they are parsed: they are most of a large file."""
-    entry.pop("segmentation", None)
-    entry.pop("keypoints", None)
+def _slim(entry: dict) -> dict | _Annotation:
+    """Keep only the box of each annotation as it is parsed: the rest is most of a large file."""
+    if "image_id" in entry:
+        with suppress(*_MALFORMED):  # reported later, with the file's name
+            return _pack(entry)
     return entry
+
+
+def _pack(entry: dict) -> _Annotation:
+    if len(entry["bbox"]) != 4:
+        raise ValueError("bbox must be [x, y, width, height]")
+    crowd = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
+    kind = DIFFICULT if _is_set(entry.get("difficult")) else CROWD if crowd else ORDINARY
+    return _Annotation(entry["image_id"], entry["category_id"], kind, *entry["bbox"])
 
 
 def _key(id_: object) -> str:
@@ -88,4 +105,4 @@ def _look_up(known: dict[str, int], id_: object, what: str) -> int:
 
 
 def _is_set(flag: Any) -> bool:
-    return bool(flag) and bool(float(flag))
+    return flag not in (None, 0, "", "0", "false", "False")
