@@ -1,1 +1,8 @@
-"""models."""
+"""The detector and its parts. Importing this package registers them."""
+
+from mmillume.models.adaptive import AdaptiveModel
+from mmillume.models.detector import UDADetector
+from mmillume.models.safm import SAFM, SAFMNeck
+from mmillume.models.vgg import VGG16, VGGBBoxHead
+
+__all__ = ["SAFM", "VGG16", "AdaptiveModel", "SAFMNeck", "UDADetector", "VGGBBoxHead"]

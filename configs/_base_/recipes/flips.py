@@ -1,0 +1,2 @@
+# The paper's recipe: flips, and no more.
+augment = dict(flip=0.5)

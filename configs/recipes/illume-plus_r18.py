@@ -1,0 +1,7 @@
+_base_ = [
+    "../_base_/models/r18.py",
+    "../_base_/datasets/folders.py",
+    "../_base_/recipes/plus.py",
+    "../_base_/schedules/short.py",
+    "../_base_/runtime.py",
+]

@@ -1,0 +1,4 @@
+# ILLUME's baseline: source images only, with flips.
+_base_ = "./illume_r18.py"
+
+model = dict(neck=dict(blocks=[]), instance_alignment=None)

@@ -1,0 +1,51 @@
+"""A running average of a model's weights: the teacher, and the model that is scored."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class WeightAverage(Generic[Model]):
+    """The config's ``average``: ``span`` is the share of the schedule that it remembers."""
+
+    def __init__(self, student: Model, span: float = 0.1) -> None:
+        self.span = span
+        self.model = copy.deepcopy(student).requires_grad_(False)
+        self.model.eval()
+        pairs = zip(self.model.parameters(), student.parameters())
+        moving = [pair for pair in pairs if pair[1].requires_grad]
+        moving += zip(self.model.buffers(), student.buffers())
+        self._pairs = [(mean.detach(), value.detach()) for mean, value in moving]
+        self._floats, self._counters = (
+            tuple(zip(*(pair for pair in self._pairs if pair[0].is_floating_point() == floating)))
+            for floating in (True, False)
+        )
+
+    def update(self, step: int, max_steps: int) -> None:
+        """Follow the student; closely at first, so that the random start is soon forgotten."""
+        rate = min(1.0, max(1 / (self.span * max_steps), 5 / (step + 5)))
+        torch._foreach_lerp_(*self._floats, rate)
+        if self._counters:
+            torch._foreach_copy_(*self._counters)
+
+    def swap(self) -> None:
+        """Exchange the student's values with the average's, in place, as graphs require."""
+        for mean, value in self._pairs:
+            held: Tensor = mean.clone()
+            mean.copy_(value)
+            value.copy_(held)
+
+    @contextmanager
+    def applied(self) -> Iterator[None]:
+        """Within the block, the student holds the averaged weights."""
+        self.swap()
+        try:
+            yield
+        finally:
+            self.swap()

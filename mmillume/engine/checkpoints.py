@@ -1,0 +1,118 @@
+"""Checkpoints that hold only tensors and plain values, and are whole or absent."""
+
+import math
+import pickle
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.registry import HOOKS, MODELS
+from mmengine import Config
+from mmengine.dist import is_main_process
+from mmengine.hooks import Hook
+from mmengine.registry import init_default_scope
+
+from mmillume import __version__
+from mmillume.errors import UserError
+from mmillume.paths import atomic_write
+
+FORMAT_VERSION = 1
+
+
+def write_checkpoint(path: str | Path, checkpoint: dict) -> None:
+    """Stamp ``checkpoint["meta"]`` with the format version, and save it in one piece."""
+    checkpoint = _plain(checkpoint)
+    checkpoint["meta"].update(format_version=FORMAT_VERSION, mmillume_version=__version__)
+    for key, value in checkpoint["state_dict"].items():
+        if not value.isfinite().all():
+            raise UserError(f"{path} was not written, because {key} is not finite.")
+    try:
+        with atomic_write(path) as partial, partial.open("wb") as file:
+            torch.save(checkpoint, file)
+    except (OSError, RuntimeError) as error:  # torch reports a failed write as a RuntimeError
+        raise UserError(
+            f"Could not write {path} ({error.__context__ or error}). Earlier checkpoints are "
+            "intact: free some space, then continue with --resume."
+        ) from error
+
+
+def read_checkpoint(path: str | Path) -> dict:
+    """Load a checkpoint onto the CPU without running any code from it."""
+    try:
+        checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
+    except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "damaged, or holds objects"
+        raise UserError(f"Cannot read the checkpoint {path}: {reason}.") from error
+    if "state_dict" not in checkpoint:
+        checkpoint = {"state_dict": checkpoint}
+    version = checkpoint.setdefault("meta", {}).get("format_version", FORMAT_VERSION)
+    if version > FORMAT_VERSION:
+        raise UserError(f"{path} has format {version}, from a later mmillume. Upgrade to open it.")
+    return checkpoint
+
+
+def load_model(
+    path: str | Path, config: Config | None = None, device: str | torch.device = "cpu"
+) -> tuple[Any, Config]:
+    """A checkpoint's model in evaluation mode, and its config: by default, the one stored in it."""
+    checkpoint = read_checkpoint(path)
+    if config is None:
+        if "cfg" not in checkpoint["meta"]:
+            raise UserError(f"{path} holds no config, so it is not an mmillume checkpoint.")
+        config = Config.fromstring(checkpoint["meta"]["cfg"], ".py")
+    init_default_scope("mmdet")
+    model = MODELS.build(config.model)
+    model.load_state_dict(checkpoint["state_dict"], strict=False)  # the model checks the keys
+    return model.to(device).eval(), config
+
+
+def run_checkpoints(folder: str | Path) -> list[Path]:
+    """A run's checkpoints, by step."""
+    names = (re.fullmatch(r"iter_(\d+)\.pth", path.name) for path in Path(folder).glob("*.pth"))
+    return [Path(folder, m[0]) for m in sorted(filter(None, names), key=lambda m: int(m[1]))]
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.detach().cpu()
+    if isinstance(value, (np.ndarray, np.generic)):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return {_plain(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+    if value is None or type(value) in (bool, int, float, str):
+        return value
+    raise TypeError(f"A checkpoint holds only tensors and plain values, not {type(value)}.")
+
+
+@HOOKS.register_module()
+class SafeCheckpointHook(Hook):
+    """Saves every ``interval`` steps and at the end, and only then removes old checkpoints.
+
+    The default interval is a fifth of the run, and at most 5,000 steps. A negative
+    ``max_keep_ckpts`` keeps all.
+    """
+
+    priority = "VERY_LOW"
+
+    def __init__(self, interval: int | None = None, max_keep_ckpts: int = 5) -> None:
+        self.interval, self.max_keep_ckpts = interval, max_keep_ckpts
+
+    def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
+        step = runner.iter + 1
+        interval = self.interval or min(5000, math.ceil(runner.max_iters / 5))
+        if not is_main_process() or (step % interval and step < runner.max_iters):
+            return
+        path = Path(runner.work_dir, f"iter_{step}.pth")
+        runner.save_checkpoint(path.parent, path.name)
+        with atomic_write(path.with_name("last_checkpoint")) as pointer:
+            pointer.write_text(str(path), encoding="utf-8")
+        runner.logger.info(f"Saved {path}")
+        if self.max_keep_ckpts > 0:
+            saved = run_checkpoints(path.parent)
+            for old in saved[: saved.index(path) + 1][: -self.max_keep_ckpts]:
+                old.unlink()

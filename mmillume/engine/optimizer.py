@@ -1,0 +1,93 @@
+"""An optimiser step that clips, skips non-finite gradients and never waits for the device."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from mmdet.registry import PARAM_SCHEDULERS
+from mmengine.optim import MultiStepLR, OptimWrapper
+from torch import Tensor
+
+from mmillume.compat.old_torch import RECENT_TORCH
+from mmillume.errors import UserError
+
+_FUSABLE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+
+
+class GuardedOptimWrapper(OptimWrapper):
+    """Takes over the optimiser and the clipping of the wrapper that the config describes."""
+
+    def __init__(self, configured: Any, fuse: bool) -> None:
+        clipping = dict(getattr(configured, "clip_grad_kwargs", None) or {"max_norm": torch.inf})
+        self.max_norm = clipping.pop("max_norm", None)
+        if (
+            type(configured) is not OptimWrapper
+            or configured._accumulative_counts != 1
+            or clipping not in ({}, {"norm_type": 2})
+        ):
+            raise UserError(
+                "optim_wrapper takes an optimizer, paramwise_cfg and clip_grad=dict(max_norm=...). "
+                "Set the precision with model.speed, and a larger batch_size in place of "
+                "accumulative_counts."
+            )
+        optimizer = configured.optimizer
+        # paramwise_cfg makes a group of each parameter, and each group launches its own kernels.
+        groups: dict[str, dict] = {}
+        for group in optimizer.param_groups:
+            settings = {key: value for key, value in group.items() if key != "params"}
+            merged = groups.setdefault(repr(settings), {**settings, "params": []})
+            merged["params"] += [p for p in group["params"] if p.requires_grad]
+        optimizer.param_groups = [group for group in groups.values() if group["params"]]
+        super().__init__(optimizer)
+        self.parameters: list[Tensor] = [p for g in optimizer.param_groups for p in g["params"]]
+        self.fused = (
+            fuse
+            and RECENT_TORCH
+            and type(optimizer) in _FUSABLE
+            and self.parameters[0].device.type in ("cpu", "cuda")
+        )
+        self._prepare()
+
+    def _prepare(self) -> None:
+        for group in self.optimizer.param_groups:
+            if "fused" in group:
+                group["fused"] = self.fused or None
+            for parameter in group["params"]:
+                state = self.optimizer.state[parameter]
+                if group.get("momentum") and type(self.optimizer) is torch.optim.SGD:
+                    # Else a skipped first step would leave it uninitialised.
+                    state.setdefault("momentum_buffer", torch.zeros_like(parameter))
+                for (
+                    name,
+                    value,
+                ) in state.items():  # fused kernels walk memory, so layouts must agree
+                    if name != "step" and torch.is_tensor(value):
+                        state[name] = torch.empty_like(parameter).copy_(value)
+
+    def load_state_dict(self, state_dict: dict) -> None:
+        super().load_state_dict(state_dict)
+        self._prepare()
+
+    def step(self, loss: Tensor, gradients: Sequence[Tensor]) -> Tensor:
+        """Apply ``gradients`` unless they or ``loss`` are not finite, and return their norm."""
+        for parameter, gradient in zip(self.parameters, gradients):
+            parameter.grad = gradient
+        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(gradients))))
+        broken = ~(norm + loss).isfinite()
+        excess = (norm / self.max_norm).clamp(min=1)
+        if self.fused:  # the kernel's hooks for loss scaling do both jobs at no cost
+            self.optimizer.grad_scale, self.optimizer.found_inf = excess, broken.float()
+            self.optimizer.step()
+        elif not broken:
+            torch._foreach_mul_(list(gradients), excess.reciprocal())
+            self.optimizer.step()
+        self.optimizer.zero_grad()
+        return norm
+
+
+@PARAM_SCHEDULERS.register_module()
+class LateDropLR(MultiStepLR):
+    """Multiplies the rate by ``gamma`` after ``share`` of the run, however long that is."""
+
+    def __init__(self, optimizer: OptimWrapper, end: int, share: float = 5 / 7, **kwargs: Any):
+        super().__init__(optimizer, milestones=[max(1, round(share * end))], end=end, **kwargs)

@@ -1,0 +1,42 @@
+"""Which parts of the fast path apply, given the config, the device and the release of torch."""
+
+from dataclasses import dataclass
+
+import torch
+
+from mmillume.compat.old_torch import RECENT_TORCH, has_native_bf16
+from mmillume.ops.nms import triton_problem
+
+
+@dataclass(frozen=True)
+class Speed:
+    """``model.speed``. Each part is used where it can be, unless it is set to False.
+
+    ``compile`` is None by default: on where the run is long enough to repay it.
+    """
+
+    bf16: bool = True
+    channels_last: bool = True
+    fused_optimizer: bool = True
+    graph: bool = True
+    compile: bool | None = None
+
+    @property
+    def memory_format(self) -> torch.memory_format:
+        return torch.channels_last if self.channels_last else torch.contiguous_format
+
+    def uses_bf16(self, device: torch.device) -> bool:
+        return self.bf16 and has_native_bf16(device)
+
+    def autocast(self, device: torch.device, enabled: bool = True) -> torch.autocast:
+        """bf16 where the device has it. Casts are not cached, which a graph could not replay."""
+        kind = "cuda" if device.type == "cuda" else "cpu"
+        enabled = enabled and self.uses_bf16(device)
+        return torch.autocast(kind, torch.bfloat16, enabled=enabled, cache_enabled=False)
+
+
+def kernel_problem(device: torch.device) -> str | None:
+    """Why neither graphs nor compiled kernels can be used on ``device``, or None if they can."""
+    if device.type != "cuda":
+        return "no GPU"
+    return triton_problem() if RECENT_TORCH else f"torch {torch.__version__} is older than 2.5"

@@ -1,0 +1,80 @@
+"""Replaying a function of fixed-shape tensors as CUDA graphs."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import torch
+from torch import Tensor
+
+MAX_GRAPHS = 64
+Result = TypeVar("Result")
+
+
+class _Graph(NamedTuple):
+    graph: torch.cuda.CUDAGraph
+    inputs: list[Tensor]
+    result: Any
+
+
+class GraphCache:
+    """At most ``MAX_GRAPHS`` graphs, which share one memory pool.
+
+    A call runs eagerly when its shapes are first seen, which lets the libraries pick their kernels.
+    The second is captured, and later ones are replayed. Each call does the work exactly once.
+    """
+
+    def __init__(self) -> None:
+        self._graphs: dict[Hashable, _Graph] = {}
+        self._seen: set[Hashable] = set()
+
+    def __len__(self) -> int:
+        return len(self._graphs)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return GraphCache, ()  # graphs point into their model's memory, so a copy starts empty
+
+    def run(
+        self, function: Callable[..., Result], inputs: Sequence[Tensor], variant: Hashable = None
+    ) -> Result:
+        """Return ``function(*inputs)``. The result holds only until the next call.
+
+        ``variant`` stands for everything but the inputs that changes what ``function`` does.
+        """
+        key = (variant, *(tensor.shape for tensor in inputs))
+        with torch.cuda.device_of(inputs[0]):
+            if key not in self._graphs:
+                if key not in self._seen or len(self) >= MAX_GRAPHS:
+                    self._seen.add(key)
+                    return _run_aside(function, inputs)
+                self._graphs[key] = self._capture(function, inputs)
+            graph = self._graphs[key]
+            for static, tensor in zip(graph.inputs, inputs):
+                static.copy_(tensor)
+            graph.graph.replay()
+        return graph.result
+
+    def _capture(self, function: Callable[..., Any], inputs: Sequence[Tensor]) -> _Graph:
+        graph = torch.cuda.CUDAGraph()
+        with torch.inference_mode(False):
+            static = [tensor.clone() for tensor in inputs]
+        pool = next(iter(self._graphs.values())).graph.pool() if self._graphs else None
+        stream = _side_stream(torch.cuda.current_device())
+        # "thread_local", as the loader's pinning thread keeps calling CUDA meanwhile.
+        with torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
+            return _Graph(graph, static, function(*static))
+
+
+@functools.cache
+def _side_stream(device: int) -> torch.cuda.Stream:
+    return torch.cuda.Stream(device)
+
+
+def _run_aside(function: Callable[..., Result], inputs: Sequence[Tensor]) -> Result:
+    """Run eagerly on the capturing stream, so that its workspaces exist before a capture."""
+    main, side = torch.cuda.current_stream(), _side_stream(torch.cuda.current_device())
+    side.wait_stream(main)
+    with torch.cuda.stream(side):
+        result = function(*inputs)
+    main.wait_stream(side)
+    return result

@@ -1,0 +1,84 @@
+"""RoIAlign (aligned, averaged) for a fixed number of boxes an image."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor
+
+from mmillume.ops.boxes import area
+
+# Above this many intermediate values, the matrix products cost more than they save.
+_MAX_PRODUCT = 2**28
+_FAR_OUTSIDE = -1e6
+
+
+def roi_align(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: int) -> Tensor:
+    """Pool boxes (N, R, 4), which lie within the map, from ``features`` (N, C, H, W).
+
+    Returns (N * R, C, size, size). ``samples`` is the sampling ratio; 0 adapts it to the box.
+    Bilinear sampling is separable, so this is one matrix product over rows and one over columns:
+    faster than sampling point by point, and deterministic in the backward pass.
+    """
+    images, channels, height, width = features.shape
+    boxes = xyxy.shape[1]
+    if images * boxes * size * width * channels > _MAX_PRODUCT:
+        return _sample_points(features, xyxy, stride, size, samples)
+    corners = xyxy / stride - 0.5
+    rows = _axis_weights(corners[..., 1], corners[..., 3], height, size, samples)
+    columns = _axis_weights(corners[..., 0], corners[..., 2], width, size, samples)
+    pixels = features.permute(0, 2, 3, 1)
+    if features.is_cuda:  # tensor cores want inner sizes that divide by 8
+        rows, columns = F.pad(rows, (0, -height % 8)), F.pad(columns, (0, -width % 8))
+        pixels = F.pad(pixels, (0, 0, 0, -width % 8, 0, -height % 8))
+    strips = rows.flatten(1, 2).to(pixels.dtype) @ pixels.flatten(2)
+    strips = strips.view(images, boxes, size, -1, channels)
+    pooled = columns[:, :, None].to(pixels.dtype) @ strips
+    return pooled.flatten(0, 1).permute(0, 3, 1, 2)
+
+
+def pyramid_roi_align(
+    levels: Sequence[Tensor],
+    xyxy: Tensor,
+    strides: Sequence[int],
+    size: int,
+    samples: int,
+    finest_scale: float,
+) -> Tensor:
+    """As ``roi_align``, with each box pooled from the level that suits its size."""
+    if len(strides) == 1:
+        return roi_align(levels[0], xyxy, strides[0], size, samples)
+    level = torch.log2(area(xyxy).sqrt() / finest_scale + 1e-6).floor().clamp(0, len(strides) - 1)
+    # Each level sees every box, but those of other levels are moved to where they pool zeros.
+    pooled = [
+        _sample_points(
+            features, torch.where(level[..., None] == i, xyxy, _FAR_OUTSIDE), stride, size, samples
+        )
+        for i, (features, stride) in enumerate(zip(levels, strides))
+    ]
+    return sum(pooled[1:], pooled[0])
+
+
+def _axis_weights(start: Tensor, end: Tensor, length: int, size: int, samples: int) -> Tensor:
+    """How much each of ``length`` pixels adds to each of ``size`` bins: (N, R, size, length)."""
+
+    def steps(count: int) -> Tensor:
+        return torch.arange(count, device=start.device, dtype=start.dtype)
+
+    start, bin_size = start[..., None, None], ((end - start) / size)[..., None, None]
+    most = samples or length // size + 2
+    count = torch.full_like(bin_size, samples) if samples else bin_size.ceil()
+    spacing = count.clamp(min=1)
+    points = start + steps(size)[:, None] * bin_size + (steps(most) + 0.5) * bin_size / spacing
+    share = ((steps(most) < count) & (points >= -1) & (points <= length)) / spacing
+    distance = (points.clamp(0, length - 1)[..., None] - steps(length)).abs()
+    return ((1 - distance).clamp(min=0) * share[..., None]).sum(dim=-2)
+
+
+def _sample_points(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: int) -> Tensor:
+    image = torch.arange(len(xyxy), device=xyxy.device, dtype=xyxy.dtype)[:, None, None]
+    rois = torch.cat([image.expand(-1, xyxy.shape[1], 1), xyxy], dim=2).flatten(0, 1)
+    planar = features.to(xyxy.dtype, memory_format=torch.contiguous_format)
+    pooled = torchvision.ops.roi_align(planar, rois, size, 1 / stride, samples, aligned=True)
+    return pooled.to(features.dtype)
