@@ -1,8 +1,45 @@
 import pytest
 import torch
+from mmdet.registry import MODELS
+from mmdet.structures import DetDataSample
+from mmengine import Config
+from mmengine.optim import OptimWrapper
 from mmengine.registry import init_default_scope
+from mmengine.structures import InstanceData
 
 import mmillume.plugin  # noqa: F401
+from mmillume.engine.optimizer import GuardedOptimWrapper
+from mmillume.engine.recipe import Recipe
+from mmillume.engine.step import TrainingStep
+from mmillume.paths import CONFIGS
+
+CLASSES = ("red", "blue")
+
+# Laid over the ResNet-18 recipes, this makes a step take milliseconds.
+TINY = dict(
+    classes=CLASSES,
+    pretrained_weights=None,
+    speed=dict(bf16=False),
+    backbone=dict(base_channels=16, stem_channels=16, frozen_stages=-1, zero_init_residual=False),
+    neck=dict(
+        blocks=[
+            dict(after="layer1", channels=16, loss="least_squares", hidden=(8,), max_keys=32),
+            dict(after="layer2", channels=32, hidden=(8,), max_keys=32),
+        ]
+    ),
+    instance_alignment=dict(proposals=4, hidden=(8,)),
+    rpn_head=dict(in_channels=64, feat_channels=16, anchor_generator=dict(scales=[1, 2])),
+    roi_head=dict(
+        bbox_roi_extractor=dict(out_channels=64, roi_layer=dict(output_size=3)),
+        bbox_head=dict(in_channels=64, fc_out_channels=32, roi_feat_size=3),
+    ),
+    train_cfg=dict(
+        rpn=dict(sampler=dict(num=32)),
+        rpn_proposal=dict(nms_pre=100, max_per_img=24),
+        rcnn=dict(sampler=dict(num=16)),
+    ),
+    test_cfg=dict(rpn=dict(nms_pre=100, max_per_img=24), rcnn=dict(max_per_img=10)),
+)
 
 
 def pytest_collection_modifyitems(items):
@@ -16,3 +53,78 @@ def pytest_collection_modifyitems(items):
 def seeded_in_mmdet_scope():
     init_default_scope("mmdet")
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture
+def exact_cudnn():
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
+        yield
+
+
+@pytest.fixture(scope="session")
+def tiny_config():
+    """Make the config of a tiny ILLUME++, given overrides as ``--cfg-options`` takes them."""
+    shipped = Config.fromfile(CONFIGS / "recipes/illume-plus_r18.py").to_dict()
+
+    def make(overrides=None):
+        config = Config(Config(shipped).to_dict())
+        config.merge_from_dict({"model": TINY})
+        config.merge_from_dict(overrides or {})
+        return config
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tiny_config):
+    """Make a tiny detector, given overrides of ``model``. Its weights are the same each time."""
+
+    def make(**overrides):
+        torch.manual_seed(0)
+        model = MODELS.build(tiny_config({"model": overrides}).model)
+        model.init_weights()
+        return model
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_step():
+    """Make a ``TrainingStep`` with SGD for a model, given ``Recipe``'s arguments."""
+
+    def make(model, max_steps=10, lr=0.01, **recipe):
+        sgd = torch.optim.SGD(model.train().parameters(), lr=lr, momentum=0.9)
+        optimizer = GuardedOptimWrapper(OptimWrapper(sgd, clip_grad=dict(max_norm=10)), fuse=True)
+        return TrainingStep(Recipe(model, **recipe), optimizer, seed=0, max_steps=max_steps)
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def make_items():
+    """Make dataset items: red and blue rectangles on noise, with the source's images first."""
+
+    def make(sizes=((64, 96),) * 4, objects=3, seed=0):
+        generator, items = torch.Generator().manual_seed(seed), []
+        for index, size in enumerate(sizes):
+            image = torch.randint(64, 192, (3, *size), generator=generator, dtype=torch.uint8)
+            room = torch.tensor(size[::-1]) - 32
+            corners = (torch.rand(objects, 2, generator=generator) * room).long()
+            sides = torch.randint(12, 33, (objects, 2), generator=generator)
+            xyxy = torch.cat([corners, corners + sides], dim=1)
+            labels = torch.randint(2, (objects,), generator=generator)
+            for (x1, y1, x2, y2), label in zip(xyxy.tolist(), labels.tolist()):
+                image[2 - 2 * label, y1:y2, x1:x2] = 255
+            meta = dict(img_id=index, img_path=f"{index}.png", img_shape=size, ori_shape=size)
+            meta.update(scale_factor=(1, 1), domain=("source", "target")[2 * index >= len(sizes)])
+            sample = DetDataSample(metainfo=meta)
+            sample.gt_instances = InstanceData(bboxes=xyxy.float(), labels=labels)
+            items.append({"inputs": image, "data_samples": sample})
+        return items
+
+    return make
