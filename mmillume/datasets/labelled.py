@@ -2,7 +2,7 @@
 
 import colorsys
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from mmdet.registry import DATASETS
@@ -27,7 +27,7 @@ class LabelledImages(ImageFiles):
         pipeline: Transforms that load, resize and pack an image.
         test_mode: Give boxes in the original image's pixels, not the resized one's.
         lazy_init: Touch no file until the first use.
-        rename: Maps names in the labels to names in ``classes``. Several may share one.
+        rename: Pairs of a name in the labels and one in ``classes``, or None to drop it.
         drop_others: Drop the boxes of other classes, which are otherwise an error.
         drop_empty: Leave out images with no objects, which otherwise serve as background.
         ignore_crowd: Treat crowd boxes as ignore regions, not as objects.
@@ -50,7 +50,7 @@ class LabelledImages(ImageFiles):
         pipeline: Pipeline,
         test_mode: bool = False,
         lazy_init: bool = False,
-        rename: Mapping[str, str] | None = None,
+        rename: Iterable[tuple[str, str | None]] | None = None,
         drop_others: bool = False,
         drop_empty: bool = False,
         ignore_crowd: bool = True,

@@ -19,5 +19,7 @@ def read_labels(ann_file: str | Path, img_dir: str | Path | None, split: str = "
     if not path.is_dir() and path.suffix.lower() != ".json":
         raise UserError(f"{path} is not a COCO .json file, a VOC XML folder or a YOLO .yaml file.")
     if img_dir is None:
-        raise UserError(f"The labels {path} need the folder of their images (img_dir).")
+        raise UserError(
+            f"{path} needs its images' folder: img_dir, --source-images or --val-images."
+        )
     return read_voc(path, img_dir) if path.is_dir() else read_coco(path, img_dir)

@@ -27,7 +27,7 @@ def match_classes(
     labels: Labels,
     ann_file: str | Path,
     classes: Sequence[str],
-    rename: Mapping[str, str],
+    rename: Mapping[str, str | None],
     drop_others: bool,
     need_all: bool,
 ) -> np.ndarray:
@@ -38,16 +38,16 @@ def match_classes(
     index = {fold(name): number for number, name in enumerate(classes)}
     if len(index) < len(classes):
         raise UserError(f"classes={tuple(classes)} names a class twice. Name each once.")
-    for new in rename.values():
+    for new in filter(None, rename.values()):
         if fold(new) not in index:
             raise UserError(
                 f"`rename` gives {new!r}, which is not in `classes`. "
                 f"Did you mean {nearest(new, classes)!r}?"
             )
-    index |= {fold(old): index[fold(new)] for old, new in rename.items()}
+    index |= {fold(old): index[fold(new)] if new else -1 for old, new in rename.items()}
     matched = np.array([index.get(fold(name), -1) for name in labels.names], np.int64)
 
-    others = [name for name, number in zip(labels.names, matched) if number < 0]
+    others = [name for name in labels.names if fold(name) not in index]
     for number, name in enumerate(classes):
         if number in matched:
             continue
@@ -56,15 +56,15 @@ def match_classes(
             guess = nearest(name, others or labels.names)
             raise UserError(
                 f"{ann_file} has no class {name!r}. Did you mean {guess!r}? Correct the name, "
-                f"or give the dataset rename={{{guess!r}: {name!r}}}."
+                f"or give the dataset rename={[(guess, name)]} (new_config: --classes OLD=NEW)."
             )
-    unknown = np.flatnonzero(matched[labels.category] < 0)
+    unknown = np.flatnonzero(np.isin(labels.names, others)[labels.category])
     if len(unknown) and not drop_others:
         name = labels.names[labels.category[unknown[0]]]
         guess = nearest(name, classes)
         raise UserError(
             f"{labels.origin(labels.image[unknown[0]], ann_file)} has the unknown class {name!r}. "
             f"Did you mean {guess!r}? Add it to `classes`, or give the dataset "
-            f"rename={{{name!r}: {guess!r}}} or drop_others=True."
+            f"rename={[(name, guess)]} or drop_others=True (new_config: --classes)."
         )
     return matched

@@ -97,8 +97,10 @@ def read_voc(folder: str | Path, img_dir: str | Path) -> Labels:
 
     table = np.array(rows).reshape(-1, 7)
     image_of, category_of, kind_of = table[:, :3].T.astype(np.int64)
+    ordered = sorted(names, key=str.casefold)
+    category_of = np.array([ordered.index(name) for name in names], np.int64)[category_of]
     return Labels(
-        list(names),
+        ordered,
         paths,
         list(range(len(paths))),
         np.array(sizes),

@@ -15,7 +15,7 @@ from mmillume.errors import UserError
 def read_yolo(path: str | Path, img_dir: str | Path | None, split: str) -> Labels:
     """Read one split. Polygons become boxes, and an image with no label file is background.
 
-    The YAML file says where the images are. ``img_dir`` serves when they are not there.
+    The YAML file says where the images are. ``img_dir`` may say that their folder has moved.
     """
     path = Path(path)
     try:
@@ -24,13 +24,14 @@ def read_yolo(path: str | Path, img_dir: str | Path | None, split: str) -> Label
     except (yaml.YAMLError, RecursionError) as error:
         raise UserError(f"{path} is not valid YAML. Correct it: {error}") from None
     names = _class_names(spec, path)
-    paths = _split_images(spec, path, split, img_dir)
+    images = _split_images(spec, path, split, img_dir)
+    paths = [image for image, _ in images]
 
     numbers = {number: index for index, number in enumerate(names)}
     origins, missing = [], 0
     rows = array("d")
-    for index, image in enumerate(paths):
-        candidates = _label_files(image)
+    for index, (image, listed_as) in enumerate(images):
+        candidates = _label_files(listed_as) + _label_files(image)
         origin = next(filter(os.path.isfile, candidates), None)
         origins.append(origin or candidates[0])
         missing += origin is None
@@ -74,28 +75,41 @@ def _class_names(spec: object, path: Path) -> dict[int, str]:
     return dict(sorted((int(number), name) for number, name in names.items()))
 
 
-def _split_images(spec: dict, path: Path, split: str, img_dir: str | Path | None) -> list[str]:
-    """List a split that is given as folders or as text files of image paths."""
+def _split_images(
+    spec: dict, path: Path, split: str, img_dir: str | Path | None
+) -> list[tuple[str, str]]:
+    """Return where each of a split's images is, and where the YAML file puts it."""
     entries = spec.get(split) or (spec.get("valid") if split == "val" else None)
     entries = entries if isinstance(entries, list) else [entries]
     if not all(entry and isinstance(entry, str) for entry in entries):
         raise UserError(f"{path} has no {split} split. Add a line like `{split}: images/{split}`.")
     # `path` often names another machine's folder, and Roboflow starts each split with "../".
     roots = [path.parent / str(spec.get("path", "")).replace("\\", "/"), path.parent]
-    images: list[str] = []
+    images: list[tuple[str, str]] = []
     for entry in (entry.replace("\\", "/") for entry in entries):
         places = [root / tail for tail in (entry, entry.removeprefix("../")) for root in roots]
-        place = next(filter(Path.exists, places), None)
-        if place is None and img_dir is not None and len(entries) == 1:
-            place = Path(img_dir, split) if Path(img_dir, split).is_dir() else Path(img_dir)
-        if place is None:
-            raise UserError(f"{path}: its {split} images, {places[0]}, are missing. Correct it.")
-        if place.is_dir():
-            images += (os.path.join(place, name) for name in find_files(place))
-        else:
+        place = next(filter(os.path.exists, places), places[-1])
+        if os.path.isfile(place):
             lines = (line.replace("\\", "/") for line in read_lines(place) if line)
-            images += (os.path.join(place.parent, line) for line in lines)
-    return [os.path.abspath(image) for image in images]
+            images += ((_locate(line, [place.parent, *roots]),) * 2 for line in lines)
+            continue
+        folder = place
+        if img_dir is not None and len(entries) == 1 and not _holds(img_dir, place):
+            folder = Path(img_dir, place.name if Path(img_dir, place.name).is_dir() else "")
+        if not os.path.isdir(folder):
+            raise UserError(f"{path}: its {split} images, {folder}, are missing. Correct the path.")
+        real, listed = os.path.abspath(folder), os.path.abspath(place)
+        images += ((os.path.join(real, f), os.path.join(listed, f)) for f in find_files(folder))
+    return images
+
+
+def _holds(outer: str | Path, inner: Path) -> bool:
+    return Path(os.path.abspath(inner)).is_relative_to(os.path.abspath(outer))
+
+
+def _locate(image: str, roots: list[Path]) -> str:
+    places = (os.path.abspath(os.path.join(root, image)) for root in roots)
+    return next(filter(os.path.exists, places), os.path.abspath(os.path.join(roots[0], image)))
 
 
 def _label_files(image: str) -> list[str]:

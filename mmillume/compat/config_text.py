@@ -1,0 +1,16 @@
+"""Keeps a class name or path that holds ``{{`` intact in a config's text.
+
+MMEngine substitutes ``{{ ... }}`` anywhere in a config file before it runs it, and does not escape
+strings when it writes a config into a run folder or a checkpoint. Importing this module makes it.
+"""
+
+from mmengine import Config
+
+
+def escape(text: str) -> str:
+    """Respell ``{{`` in Python source that has it only inside plain string literals."""
+    return text.replace("{{", r"{\x7b")
+
+
+_pretty_text = Config.pretty_text.fget
+Config.pretty_text = property(lambda config: escape(_pretty_text(config)))
