@@ -1,1 +1,1 @@
-"""analysis."""
+"""Looking at trained models: pictures, feature statistics, rankings and reports."""
