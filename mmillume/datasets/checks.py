@@ -42,6 +42,13 @@ def check_data(paired: Any, val: Any | None, classes: Sequence[str]) -> list[str
     for name, dataset in ours.items():
         lines += [f"{name}: {line}" for line in _describe(dataset)]
         _check_depth(name, dataset)
+    sizes = {
+        name: (prepare.short_side, prepare.long_side)
+        for name, dataset in ours.items()
+        if (prepare := dataset.prepare)
+    }
+    if len(set(sizes.values())) > 1:
+        lines.append(f"WARNING: the pipelines resize to different sides: {sizes}.")
     for first, second, effect in (
         ("source", "validation", ", so scores will be too high"),
         ("source", "target", ""),
@@ -86,7 +93,7 @@ def _name_datasets(paired: Any, val: Any | None) -> dict[str, Any]:
 def _describe(dataset: ImageFiles) -> list[str]:
     count = len(dataset)
     width, height = np.median(dataset.headers[:, :2], axis=0).astype(int)
-    lines = [f"{count:,} images, typically {width}x{height}"]
+    lines = [f"{count:,} image{'s' * (count != 1)}, typically {width}x{height}"]
     if isinstance(dataset, LabelledImages):
         counts = np.bincount(dataset.labels[~dataset.ignored], minlength=len(dataset.classes))
         each = ", ".join(f"{name} {n:,}" for name, n in zip(dataset.classes, counts) if n)

@@ -112,7 +112,6 @@ class LabelledImages(ImageFiles):
         self.starts = np.append(np.searchsorted(read.image[keep], np.flatnonzero(used)), len(keep))
 
         others = Counter(read.names[category] for category in read.category[labels < 0])
-        no_file = "used as background" if read.relative else "left out"
         counts = {
             # Rounding in a label file may put a box a hair's breadth outside.
             "boxes clipped to the image": (abs(clipped - boxes)[keep] > 0.01).any(1).sum(),
@@ -120,7 +119,7 @@ class LabelledImages(ImageFiles):
             f"boxes of other classes dropped ({', '.join(sorted(others))})": others.total(),
             "ignore regions": self.ignored.sum(),
             "images with no objects" + ", left out" * self.drop_empty: empty.sum(),
-            f"images with no label file, {no_file}": read.unlabelled,
+            **read.counts,
             "images labelled before their EXIF rotation, boxes turned to match": turned,
         }
         self.notes = [f"{what}: {count:,}" for what, count in counts.items() if count]

@@ -13,8 +13,8 @@ from mmillume.datasets.checks import check_data, intensity_range
 from mmillume.datasets.config_source import Variable, assignments
 from mmillume.datasets.labelled import LabelledImages
 from mmillume.datasets.labels import read_labels
-from mmillume.datasets.labels.classes import fold, nearest
-from mmillume.datasets.labels.table import Labels
+from mmillume.datasets.labels.classes import nearest
+from mmillume.datasets.labels.table import Labels, fold
 from mmillume.datasets.paired import PairedDataset
 from mmillume.datasets.suggest import suggest
 from mmillume.datasets.transforms import PrepareImage

@@ -39,6 +39,12 @@ def test_the_head_must_have_the_datas_classes(write_scene, open_labelled):
         check_data(pair(source), open_labelled(paths, CLASSES[::-1], test_mode=True), CLASSES)
 
 
+def test_a_size_set_in_one_pipeline_only(write_scene, open_labelled, image_pipeline):
+    source = open_labelled(write_scene(SCENE), ["cat"], image_pipeline(20))
+    val = open_labelled(write_scene(SCENE, folder="val"), ["cat"], image_pipeline(600))
+    assert "resize to different sides" in check_data(pair(source), val, ["cat"])[-1]
+
+
 def test_shared_images_are_found_by_content(write_scene, open_labelled):
     source = open_labelled(write_scene(SCENE), ["cat"])
     val = open_labelled(write_scene(SCENE, folder="val"), ["cat"], test_mode=True)
@@ -60,4 +66,4 @@ def test_deep_images_need_a_range(write_scene, open_labelled, image_pipeline, tm
     with pytest.raises(UserError, match=r"a\.png has more .* intensity_range=\(0, 4095\)"):
         check_data(pair(source, UnlabelledImages(str(folder), image_pipeline())), None, ["cat"])
     target = UnlabelledImages(str(folder), image_pipeline(intensity_range=(0, 4095)))
-    assert "target: 1 images, typically 80x50" in check_data(pair(source, target), None, ["cat"])
+    assert "target: 1 image, typically 80x50" in check_data(pair(source, target), None, ["cat"])

@@ -1,19 +1,13 @@
 """Matching the class names in a label file to a config's classes."""
 
 import difflib
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from mmillume.datasets.labels.table import Labels
+from mmillume.datasets.labels.table import Labels, fold
 from mmillume.errors import UserError
-
-
-def fold(name: str) -> str:
-    """Spell alike the names that differ only in letter case, spacing or Unicode form."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:

@@ -1,7 +1,8 @@
 """What every label reader returns, and what the readers share."""
 
 import os
-from dataclasses import dataclass
+import unicodedata
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +28,16 @@ class Labels:
     kind: np.ndarray  # (M,) ORDINARY, CROWD or DIFFICULT
     relative: bool = False  # boxes are fractions of the image's size
     origins: list[str] | None = None  # (N) each image's label file, where it has its own
-    unlabelled: int = 0  # images with no label file
+    counts: dict[str, int] = field(default_factory=dict)  # what the user should hear of
 
     def origin(self, image: int, default: str | Path) -> str | Path:
         """Return the file that holds an image's labels."""
         return self.origins[image] if self.origins else default
+
+
+def fold(name: str) -> str:
+    """Spell alike the names that differ only in letter case, spacing or Unicode form."""
+    return " ".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def read_bytes(path: str | Path, limit_mb: int = MAX_TEXT_MB) -> bytes:

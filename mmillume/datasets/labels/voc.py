@@ -11,7 +11,7 @@ import numpy as np
 from defusedxml import DefusedXmlException, ElementTree
 
 from mmillume.datasets.images import find_files
-from mmillume.datasets.labels.table import DIFFICULT, ORDINARY, Labels, read_bytes
+from mmillume.datasets.labels.table import DIFFICULT, ORDINARY, Labels, fold, read_bytes
 from mmillume.errors import UserError
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -74,7 +74,7 @@ def read_voc(folder: str | Path, img_dir: str | Path) -> Labels:
     images = find_files(img_dir)
     by_stem = defaultdict(list)
     for image in images:
-        by_stem[Path(image).stem].append(image)
+        by_stem[fold(Path(image).stem)].append(image)
 
     names: dict[str, int] = {}
     paths, origins, sizes = [], [], []
@@ -109,7 +109,7 @@ def read_voc(folder: str | Path, img_dir: str | Path) -> Labels:
         table[:, 3:],
         kind_of,
         origins=origins,
-        unlabelled=len(images) - len(set(paths)),
+        counts={"images with no label file, left out": len(images) - len(set(paths))},
     )
 
 
@@ -120,8 +120,9 @@ def _match(file: str, filename: str, by_stem: dict[str, list[str]]) -> list[str]
     """
     xml = Path(file)
     stated = Path(filename.replace("\\", "/"))
-    matches = by_stem.get(xml.stem) or by_stem.get(stated.stem, [])
+    matches = by_stem.get(fold(xml.stem)) or by_stem.get(fold(stated.stem), [])
     if len(matches) > 1:
         matches = [image for image in matches if Path(image).parent == xml.parent] or matches
+        matches = [image for image in matches if Path(image).stem == xml.stem] or matches
         matches = [image for image in matches if Path(image).name == stated.name] or matches
     return matches

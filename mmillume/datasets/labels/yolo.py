@@ -38,7 +38,7 @@ def read_yolo(path: str | Path, img_dir: str | Path | None, split: str) -> Label
         for number, line in enumerate(read_lines(origin) if origin else [], 1):
             if line and line[0] != "#":
                 try:
-                    rows.extend((index, *_parse_row(line, numbers)))
+                    rows.extend((index, *_parse_row(line, numbers, "kpt_shape" in spec)))
                 except ValueError as error:
                     raise UserError(f"{origin}, line {number}: {error}. Correct it.") from None
     if paths and missing == len(paths):
@@ -60,7 +60,10 @@ def read_yolo(path: str | Path, img_dir: str | Path | None, split: str) -> Label
         np.zeros_like(image_of),
         relative=True,
         origins=origins,
-        unlabelled=missing,
+        counts={
+            "images with no label file, used as background": missing,
+            "label files beside these with no image in this split": _count_orphans(origins),
+        },
     )
 
 
@@ -120,11 +123,19 @@ def _label_files(image: str) -> list[str]:
     return [stem + suffix for stem in stems for suffix in (".txt", ".TXT")]
 
 
-def _parse_row(line: str, numbers: dict[int, int]) -> tuple[float, ...]:
+def _count_orphans(origins: list[str]) -> int:
+    folders = filter(os.path.isdir, {os.path.dirname(origin) for origin in origins})
+    files = {entry.path for folder in folders for entry in os.scandir(folder)} - set(origins)
+    names = map(os.path.basename, files)
+    return sum(name.endswith(".txt") and name[0] != "." and name != "classes.txt" for name in names)
+
+
+def _parse_row(line: str, numbers: dict[int, int], keypoints: bool) -> tuple[float, ...]:
     """Return the class index and x1, y1, x2, y2 as fractions of the image."""
     number, *values = map(float, line.split())
     if number not in numbers:
         raise ValueError(f"class {number:g} is not among the YAML file's names")
+    values = values[:4] if keypoints else values
     if len(values) == 4:
         x, y, width, height = values
         box = x - width / 2, y - height / 2, x + width / 2, y + height / 2

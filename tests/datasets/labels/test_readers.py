@@ -135,6 +135,24 @@ def test_coco_mistakes(change, message, write_scene, open_labelled):
         open_labelled(paths)
 
 
+@pytest.mark.parametrize("form", ["coco", "voc"])
+def test_file_names_from_another_system(form, write_scene, open_labelled, objects_of):
+    paths = write_scene({"été.jpg": SCENE["a.jpg"]}, form)
+    (paths[1] / "été.jpg").rename(paths[1] / "E\u0301te\u0301.JPG")
+    assert objects_of(open_labelled(paths)) == {"E\u0301te\u0301.JPG": EXPECTED["a.jpg"]}
+
+
+def test_yolo_keypoints_and_lost_images(write_scene, open_labelled, objects_of):
+    paths = write_scene(SCENE, "yolo")
+    paths[0].write_text(paths[0].read_text() + "kpt_shape: [1, 2]\n")
+    (paths[0].parent / "labels/a.txt").write_text("0 0.5 0.5 0.5 0.5 0.6 0.6")
+    (paths[0].parent / "labels/classes.txt").write_text("cat\ndog")
+    (paths[1] / "b.png").unlink()
+    dataset = open_labelled(paths)
+    assert objects_of(dataset) == {"a.jpg": [("cat", (20, 10, 60, 30))]}
+    assert dataset.notes == ["label files beside these with no image in this split: 1"]
+
+
 def test_voc_parts_fractions_and_missing_fields(tmp_path):
     (tmp_path / "a.xml").write_text(
         """<annotation><object>
