@@ -39,6 +39,15 @@ def run_tool(tool: Callable[[], None]) -> None:
         tool()
     except UserError as error:
         sys.exit(f"error: {error}")
+    except ImportError as error:
+        if error.name != "cv2" or ".so" not in error.msg:
+            raise
+        from importlib.metadata import version
+
+        sys.exit(
+            f"error: OpenCV lacks a desktop library ({error}). On a server, run `pip install "
+            f"--force-reinstall --no-deps opencv-python-headless=={version('opencv-python')}`."
+        )
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:

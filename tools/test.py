@@ -10,13 +10,26 @@ def main() -> None:
     add_config_arguments(parser)
     parser.add_argument("checkpoint", help="the checkpoint to score")
     add_runner_arguments(parser)
+    parser.add_argument("--out", metavar="FILE.pkl", help="save the detections, as mmdet does")
+    parser.add_argument(
+        "--show-dir", help="draw labels and detections in WORK_DIR/TIMESTAMP/SHOW_DIR"
+    )
     args = parser.parse_args()
+    if args.out and not args.out.endswith((".pkl", ".pickle")):
+        parser.error("--out takes a .pkl file. For JSON, use `mmillume detect`")
 
+    from mmdet.evaluation import DumpDetResults
     from mmdet.registry import RUNNERS
 
     config = load_config(args)
     config.load_from, config.resume = args.checkpoint, False
-    RUNNERS.build(config).test()
+    if args.show_dir:
+        drawing = dict(type="DetVisualizationHook", draw=True, test_out_dir=args.show_dir)
+        config.merge_from_dict({"default_hooks.visualization": drawing})
+    runner = RUNNERS.build(config)
+    if args.out:
+        runner.test_evaluator.metrics.append(DumpDetResults(args.out))
+    runner.test()
 
 
 if __name__ == "__main__":
