@@ -63,7 +63,7 @@ class PairedDataset(Dataset):
 
 @DATA_SAMPLERS.register_module()
 class PairedSampler(Sampler):
-    """An endless stream of ``ratio[0]`` source samples, then ``ratio[1]`` target samples, and so on.
+    """An endless stream: ``ratio[0]`` source samples, ``ratio[1]`` target samples, and so on.
 
     Each domain has its own shuffle for each pass, dealt out among the ranks. The stream is a pure
     function of the seed, so ``seek`` jumps to any position at no cost.

@@ -95,7 +95,7 @@ def _loader_settings(runner: Any, configured: dict) -> dict:
     if remainder or not groups or source < 1:
         raise UserError(
             f"train_dataloader.batch_size counts source and target images together, so it must be "
-            f"a multiple of {source + target} for the ratio {ratio}; it is {settings['batch_size']}."
+            f"a multiple of {source + target} for the ratio {ratio}, not {settings['batch_size']}."
         )
     if runner.model.aligns or runner.cfg.get("teacher") is not None:
         if not target:

@@ -48,7 +48,9 @@ class Recipe:
             assert self.average is not None and self.teacher is not None
             target = slice(batch.num_source, None)
             with torch.no_grad(), autocast:  # the teacher sees the images as they are
-                found = self.average.model.detect(batch.images[target], batch.sizes[target])
+                found = self.teacher.look(
+                    self.average.model, batch.images[target], batch.sizes[target]
+                )
             pseudo, per_class = self.teacher(found, batch.truth)
             batch = batch._replace(pseudo=pseudo)
             counts = {f"pseudo_labels/{name}": n for name, n in zip(model.classes, per_class)}

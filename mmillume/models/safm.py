@@ -106,7 +106,7 @@ class SAFMNeck(BaseModule):
         def insert(block: SAFM, stage: nn.Module, inputs: object, features: Tensor) -> Tensor:
             if block.attention is None and strength is None:
                 return features
-            stride = round(images.shape[-1] / int(features.shape[-1]))
+            stride = round(int(images.shape[-1]) / int(features.shape[-1]))
             valid = valid_pixels(sizes, features.shape[2:], stride)
             features, logits = block(features, valid, strength)
             name = f"pixel{len(verdicts) + 1}"

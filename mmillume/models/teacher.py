@@ -24,12 +24,22 @@ class Teacher(nn.Module):
         floor: float = 0.3,
         learn_boxes: bool = False,
         weight: float = 1.0,
+        zoom: float = 1.0,
     ) -> None:
         super().__init__()
         self.start, self.threshold, self.unsure = start, threshold, unsure
         self.adapt, self.floor, self.learn_boxes, self.weight = adapt, floor, learn_boxes, weight
+        self.zoom = zoom
         self.register_buffer("histogram", torch.zeros(num_classes, BINS))
         self.register_buffer("prior", torch.zeros(num_classes))
+
+    def look(self, model, images: Tensor, sizes: Tensor) -> Boxes:
+        if self.zoom == 1:
+            return model.detect(images, sizes)
+        images = F.interpolate(images, scale_factor=self.zoom, mode="bilinear")
+        images = F.pad(images, (0, -images.shape[3] % 32, 0, -images.shape[2] % 32))
+        found = model.detect(images, (sizes * self.zoom).long())
+        return found._replace(xyxy=found.xyxy / self.zoom)
 
     def thresholds(self) -> Tensor:
         edges = torch.arange(BINS, device=self.histogram.device) / BINS
