@@ -24,7 +24,8 @@ def upright_boxes(
             "has a coordinate that is not a number. Correct or remove it."
         )
     if labels.relative:
-        return labels.boxes * np.tile(sizes[labels.image], 2), 0
+        # Fractions are written to about six places. Rounding recovers the pixels that were meant.
+        return (labels.boxes * np.tile(sizes[labels.image], 2)).round(2), 0
     if len(labels.boxes) and labels.boxes.max() <= 1.01 and (labels.boxes % 1).any():
         raise UserError(f"{ann_file} gives boxes as fractions of the image. Give them in pixels.")
 

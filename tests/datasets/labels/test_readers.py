@@ -192,6 +192,12 @@ def test_voc_names_repeated_across_folders(write_scene, open_labelled):
         open_labelled(paths)
 
 
+def test_yolo_fractions_give_whole_pixels_back(write_scene, open_labelled):
+    paths = write_scene({"a.png": ((363, 90), [("cat", (1, 10, 50, 80))])}, "yolo")
+    (paths[0].parent / "labels/a.txt").write_text("0 0.070248 0.500000 0.134986 0.777778")
+    assert open_labelled(paths, ["cat"]).boxes.tolist() == [[1, 10, 50, 80]]
+
+
 def test_yolo_polygons_and_background(write_scene, open_labelled, objects_of):
     paths = write_scene(SCENE, "yolo")
     (paths[0].parent / "labels/a.txt").write_text("\n1.0\t0.5 0.25  0.75 0.5 0.25 1\n\n")
