@@ -1,6 +1,9 @@
+import json
+
+import cv2
 import pytest
 import torch
-from mmdet.registry import MODELS
+from mmdet.registry import MODELS, RUNNERS
 from mmdet.structures import DetDataSample
 from mmengine import Config
 from mmengine.optim import OptimWrapper
@@ -128,3 +131,81 @@ def make_items():
         return items
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory, make_items):
+    """A folder with source/, target/ and val/ images of mixed sizes, and a COCO file for each."""
+    root = tmp_path_factory.mktemp("data")
+    sizes = [(64, 64), (64, 96), (58, 64), (90, 60)]
+    categories = [dict(id=index, name=name) for index, name in enumerate(CLASSES)]
+    for seed, (split, count) in enumerate([("source", 22), ("target", 7), ("val", 13)]):
+        (root / split).mkdir()
+        images, boxes = [], []
+        for index, item in enumerate(make_items((sizes * 6)[:count], objects=2, seed=seed)):
+            cv2.imwrite(str(root / split / f"{index}.png"), item["inputs"].permute(1, 2, 0).numpy())
+            images.append(dict(id=index, file_name=f"{index}.png"))
+            truth = item["data_samples"].gt_instances
+            for (x1, y1, x2, y2), label in zip(truth.bboxes.tolist(), truth.labels.tolist()):
+                bbox = [x1, y1, x2 - x1, y2 - y1]
+                boxes.append(dict(id=len(boxes), image_id=index, category_id=label, bbox=bbox))
+        coco = dict(images=images, annotations=boxes, categories=categories)
+        (root / f"{split}.json").write_text(json.dumps(coco))
+    return root
+
+
+@pytest.fixture(scope="session")
+def run_config(tiny_config, tiny_data):
+    """Make the config of a six-step run on ``tiny_data``, given its folder and overrides."""
+    pipeline = [
+        dict(type="LoadImageFromFile", color_type="unchanged"),
+        dict(type="PrepareImage", short_side=64, enlarge=False),
+        dict(type="PackDetInputs"),
+    ]
+
+    def images(split):
+        return dict(img_dir=str(tiny_data / split), pipeline=pipeline)
+
+    def labelled(split):
+        return dict(images(split), ann_file=str(tiny_data / f"{split}.json"), classes=CLASSES)
+
+    def make(work_dir, overrides=None):
+        paired = dict(source=labelled("source"), target=images("target"))
+        config = tiny_config(
+            dict(
+                work_dir=str(work_dir),
+                train_cfg=dict(max_iters=6),
+                train_dataloader=dict(batch_size=4, dataset=paired),
+                val_dataloader=dict(num_workers=0, dataset=labelled("val")),
+                test_dataloader=dict(num_workers=0, dataset=labelled("val")),
+            )
+        )
+        config.merge_from_dict(overrides or {})
+        return config
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def on_cpu():
+    """Call a runner's method ("train" or "test") with no GPU in sight; return it and the result."""
+
+    def call(config, method, *hooks):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(torch.cuda, "is_available", lambda: False)
+            runner = RUNNERS.build(config)
+            for hook in hooks:
+                runner.register_hook(hook, "LOWEST")
+            return runner, getattr(runner, method)()
+
+    return call
+
+
+@pytest.fixture(scope="session")
+def trained_checkpoint(tmp_path_factory, run_config, on_cpu):
+    """The last checkpoint of a tiny ILLUME that has learnt to find some of the rectangles."""
+    folder = tmp_path_factory.mktemp("trained")
+    recipe = {"augment": None, "teacher": None, "optim_wrapper.optimizer.lr": 0.03}
+    recipe["model.backbone.norm_eval"] = False  # it starts from random weights
+    on_cpu(run_config(folder, {"train_cfg.max_iters": 200, **recipe}), "train")
+    return folder / "iter_200.pth"

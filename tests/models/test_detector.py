@@ -1,0 +1,109 @@
+import copy
+
+import pytest
+import torch
+from mmengine.dataset import pseudo_collate
+from torch.testing import assert_close
+
+from mmillume.datasets.paired import pack_batch
+from mmillume.errors import UserError
+from mmillume.models import alignment
+from mmillume.models.batch import Batch
+
+SIZES = [(64, 96), (50, 70), (64, 64), (40, 96)]
+DOMAIN_LOSSES = ["loss_pixel1", "loss_pixel2", "loss_instance"]
+
+
+def losses_of(model, items):
+    torch.manual_seed(0)
+    return model(**model.data_preprocessor(pseudo_collate(items), training=True), mode="loss")
+
+
+@pytest.mark.parametrize("name", DOMAIN_LOSSES)
+def test_reversal_flips_the_backbones_gradient_only(name, tiny_model, make_items, monkeypatch):
+    model = tiny_model(reversal=dict(strength=0.5, ramp=None))
+    judges = [block.discriminator for block in model.neck.blocks] + [model.instance_discriminator]
+    weights = [model.backbone.conv1.weight, judges[DOMAIN_LOSSES.index(name)].layers[0].weight]
+    flipped = torch.autograd.grad(losses_of(model, make_items())[name], weights)
+    monkeypatch.setattr(alignment, "reverse_gradient", lambda features, strength: features)
+    plain = torch.autograd.grad(losses_of(model, make_items())[name], weights)
+    assert all(gradient.any() for gradient in plain)
+    assert_close(flipped, (-0.5 * plain[0], plain[1]), rtol=1e-5, atol=1e-9)
+
+
+def test_lambda_scales_the_domain_losses_only(tiny_model, make_items):
+    one, three = (losses_of(tiny_model(domain_weight=w), make_items()) for w in (1, 3))
+    assert {"acc_pixel1", "acc_pixel2", "acc_instance", *DOMAIN_LOSSES} <= one.keys()
+    assert_close(three, {k: 3 * v if k in DOMAIN_LOSSES else v for k, v in one.items()})
+
+
+def test_target_labels_change_no_loss(tiny_model, make_items):
+    model, labelled, unlabelled = tiny_model(), make_items(), make_items()
+    for item in unlabelled[2:]:
+        del item["data_samples"].gt_instances
+    assert_close(losses_of(model, labelled), losses_of(model, unlabelled), rtol=0, atol=0)
+
+
+def test_source_labels_change_no_domain_loss(tiny_model, make_items):
+    model, relabelled = tiny_model(), make_items()
+    for item, other in zip(relabelled, make_items(objects=9, seed=1)):
+        item["data_samples"] = other["data_samples"]
+    first, second = losses_of(model, make_items()), losses_of(model, relabelled)
+    assert first["loss_cls"] != second["loss_cls"]
+    assert_close(*([losses[name] for name in DOMAIN_LOSSES] for losses in (first, second)))
+
+
+def test_packed_batches_give_the_losses_of_mmdets_interface(tiny_model, make_items):
+    model, items = tiny_model(), make_items(SIZES)
+    interleaved = [items[index] for index in (2, 0, 3, 1)]
+    data = pack_batch(interleaved)
+    images = model.normalise(data["pixels"], data["sizes"])
+    torch.manual_seed(0)
+    packed = model.batch_loss(Batch(images, data["sizes"], data["truth"], torch.tensor(1.0)))
+    assert_close(packed, losses_of(model, interleaved))
+
+
+def test_both_domains_share_one_backbone_pass(tiny_model, make_items):
+    model, seen = tiny_model(), []
+    model.backbone.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
+    losses_of(model, make_items())
+    assert seen == [4]
+
+
+def test_attention_weights_change_in_training(tiny_model, make_step, make_items):
+    model = tiny_model()
+    before, step = copy.deepcopy(model.neck.state_dict()), make_step(model, lr=0.1)
+    for index in range(3):
+        step(pack_batch(make_items()), index)
+    assert [k for k, value in model.neck.state_dict().items() if value.equal(before[k])] == []
+
+
+def test_images_without_objects_train_as_background(tiny_model, make_step, make_items):
+    step, data = make_step(tiny_model()), pack_batch(make_items(objects=0))
+    first, _, last = (dict(zip(*step(data, index))) for index in range(3))
+    assert last["loss_bbox"] == last["loss_rpn_bbox"] == 0
+    assert 0 < last["loss_cls"] < first["loss_cls"]
+
+
+def test_batch_1_and_batch_8_give_the_same_ap(trained_checkpoint, run_config, on_cpu, tmp_path):
+    scores = []
+    for size in (1, 8):
+        settings = {"load_from": str(trained_checkpoint), "test_dataloader.batch_size": size}
+        scores.append(on_cpu(run_config(tmp_path, settings), "test")[1]["AP50"])
+    assert scores[0] > 20
+    assert scores[1] == pytest.approx(scores[0], abs=0.2)
+
+
+def test_no_detection_is_an_empty_result(tiny_model, make_items):
+    model = tiny_model(test_cfg=dict(rcnn=dict(score_thr=1.0))).eval()
+    for sample in model.test_step(pseudo_collate(make_items())):
+        assert sample.pred_instances.bboxes.shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [dict(classes=None), dict(classes="car"), dict(roi_head=dict(bbox_head=dict(num_classes=80)))],
+)
+def test_classes_must_be_names_that_fit_the_head(tiny_model, settings):
+    with pytest.raises(UserError, match=r"model\.classes"):
+        tiny_model(**settings)
