@@ -1,0 +1,162 @@
+import resource
+import shutil
+import signal
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from mmillume.datasets.paired import PairedDataset
+from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints
+from mmillume.errors import UserError
+
+# Every source of randomness and of state: transforms, learning batch norm, and a teacher that
+# starts before the break at step 3.
+RUN = {
+    "default_hooks.checkpoint.interval": 3,
+    "teacher": dict(start=0.2, threshold=0.02),
+    "model.backbone.norm_eval": False,
+    "train_dataloader.dataset.source.pipeline": [
+        dict(type="LoadImageFromFile"),
+        dict(type="PhotoMetricDistortion"),
+        dict(type="PackDetInputs"),
+    ],
+}
+RESUME = {**RUN, "resume": True}
+
+KILLED_WHILE_SAVING = """
+import os, signal, sys, torch
+from mmdet.registry import RUNNERS
+from mmengine import Config
+
+def save_and_die(checkpoint, file, save=torch.save):
+    save(checkpoint, file)
+    if checkpoint["meta"]["iter"] == 6:
+        file.truncate(file.tell() // 2)
+        os.kill(os.getpid(), signal.SIGKILL)
+
+torch.save = save_and_die
+RUNNERS.build(Config.fromfile(sys.argv[1])).train()
+"""
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, train):
+    folder = tmp_path_factory.mktemp("unbroken")
+    train(folder, RUN)
+    return folder
+
+
+@pytest.fixture
+def broken(unbroken, tmp_path):
+    """A run that stopped after its checkpoint of step 3."""
+    shutil.copy(unbroken / "iter_3.pth", tmp_path)
+    return tmp_path
+
+
+def assert_same_end(*folders):
+    states = []
+    for folder in folders:
+        saved = read_checkpoint(folder / "iter_6.pth")
+        states.append([saved["state_dict"], saved["recipe"], saved["optimizer"]["state"]])
+    assert_close(*states, rtol=0, atol=0)
+
+
+def names(folder):
+    return [path.name for path in run_checkpoints(folder)]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_resumed_run_is_bit_identical(unbroken, broken, train, workers):
+    steps = []
+    settings = {
+        "train_dataloader.num_workers": workers,
+        "randomness.seed": 7,
+    }  # the run's seed wins
+    train(broken, RESUME | settings, lambda _, step, batch: steps.append(step))
+    assert steps == [4, 5, 6]
+    assert_same_end(broken, unbroken)
+
+
+def test_a_resume_reads_no_past_batch(broken, train, monkeypatch):
+    loaded, load = [], PairedDataset.__getitem__
+    monkeypatch.setattr(PairedDataset, "__getitem__", lambda *a: loaded.append(a) or load(*a))
+    train(broken, RESUME)
+    assert len(loaded) == 3 * 4
+
+
+def test_validation_does_not_disturb_training(unbroken, train, tmp_path):
+    train(tmp_path, RUN | {"train_cfg.val_interval": 2})
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_a_kill_in_the_middle_of_a_save(unbroken, run_config, train, start_python, tmp_path):
+    folder, keep_one = tmp_path / "run", {"default_hooks.checkpoint.max_keep_ckpts": 1}
+    run_config(folder, RUN | keep_one).dump(tmp_path / "config.py")
+    assert start_python(KILLED_WHILE_SAVING, tmp_path / "config.py").wait(300) == -signal.SIGKILL
+    assert names(folder) == ["iter_3.pth"] and list(folder.glob(".*.partial"))
+    train(folder, RESUME | keep_one)
+    assert names(folder) == ["iter_6.pth"] and not list(folder.glob(".*.partial"))
+    assert_same_end(folder, unbroken)
+
+
+def test_a_full_disk_keeps_the_last_good_checkpoint(unbroken, train, tmp_path):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+
+    def fill_up(runner, step, batch):
+        if step == 6:
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1_000_000, limits[1]))
+
+    try:
+        with pytest.raises(UserError, match=r"iter_6\.pth.*--resume"):
+            train(tmp_path, RUN | {"default_hooks.checkpoint.max_keep_ckpts": 1}, fill_up)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert names(tmp_path) == ["iter_3.pth"] and not list(tmp_path.glob(".*.partial"))
+    train(tmp_path, RESUME)
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_resuming_before_the_first_checkpoint_starts_afresh(unbroken, train, tmp_path):
+    train(tmp_path, RESUME)
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_resuming_a_finished_run_changes_nothing(unbroken, broken, train):
+    shutil.copy(unbroken / "iter_6.pth", broken)
+    train(broken, RESUME, lambda *_: pytest.fail("it trained"))
+    assert (broken / "iter_6.pth").read_bytes() == (unbroken / "iter_6.pth").read_bytes()
+
+
+def test_resuming_from_an_earlier_checkpoint_keeps_the_later_ones(unbroken, broken, train):
+    (broken / "iter_6.pth").write_text("later")
+    train(broken, RESUME | {"load_from": str(broken / "iter_3.pth")})
+    assert [path.read_text() for path in broken.glob("earlier/*/iter_6.pth")] == ["later"]
+    assert_same_end(broken, unbroken)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [{"optim_wrapper.optimizer.lr": 0.0001}, {"train_cfg.max_iters": 9}],
+    ids=["lr", "end"],
+)
+def test_a_resume_follows_a_changed_schedule(broken, train, change):
+    def rates(folder, settings):
+        seen = {}
+
+        def note(runner, step, batch):
+            seen[step] = runner.optim_wrapper.get_lr()["lr"][0]
+
+        train(folder, settings | change, note)
+        return [rate for step, rate in seen.items() if step > 3]
+
+    assert rates(broken, RESUME) == pytest.approx(rates(broken / "new", RUN))
+
+
+def test_a_resume_needs_the_training_state_and_its_recipe(broken, train):
+    with pytest.raises(UserError, match="another `average` or `teacher`"):
+        train(broken, RESUME | {"teacher": None})
+    weights = read_checkpoint(broken / "iter_3.pth")["state_dict"]
+    torch.save({"state_dict": weights}, broken / "iter_3.pth")
+    with pytest.raises(UserError, match="cannot be resumed"):
+        train(broken, RESUME)

@@ -1,0 +1,106 @@
+import copy
+import random
+
+import pytest
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.testing import assert_close
+
+from mmillume.datasets.paired import pack_batch
+from mmillume.engine.step import Canvas, Canvases
+from mmillume.ops.boxes import EMPTY
+from mmillume.ops.graphs import MAX_GRAPHS
+
+FPN = dict(
+    backbone=dict(out_indices=(0, 1, 2)),
+    neck=dict(fpn=dict(type="FPN", in_channels=[16, 32, 64], out_channels=64, num_outs=3)),
+    rpn_head=dict(anchor_generator=dict(strides=[4, 8, 16])),
+    roi_head=dict(bbox_roi_extractor=dict(featmap_strides=[4, 8, 16])),
+)
+
+
+class EagerGraphs:
+    """Stands in for ``GraphCache``, so that a CPU pads to canvases as a GPU does."""
+
+    def __init__(self):
+        self.inputs = []
+
+    def run(self, function, inputs, variant):
+        self.inputs.append(inputs)
+        return function(*inputs)
+
+
+@pytest.fixture
+def run_without_values(tiny_config, tiny_model, make_step, make_items):
+    """Take a whole ILLUME++ step on tensors that have shapes but no values."""
+
+    def run(**model):
+        recipe = {key: tiny_config()[key] for key in ("augment", "average", "teacher")}
+        step, data = make_step(tiny_model(**model), **recipe), pack_batch(make_items())
+        step.graphs = EagerGraphs()
+        step(data, 9)
+        with FakeTensorMode(allow_non_fake_inputs=True) as mode:
+            return step._gradients(True, *map(mode.from_tensor, step.graphs.inputs[0]))
+
+    return run
+
+
+@pytest.mark.parametrize("model", [{}, FPN], ids=["single-level", "fpn"])
+def test_the_step_has_no_data_dependent_shape(run_without_values, model):
+    names, values, _ = run_without_values(**model)
+    assert {"loss_instance", "pseudo_loss_cls"} <= set(names)
+    assert values.shape == (len(names),)
+
+
+def test_the_check_notices_a_stock_head(run_without_values):
+    with pytest.raises(RuntimeError, match=r"aten\.|data_ptr|subclass"):
+        run_without_values(roi_head=dict(type="StandardRoIHead"))
+
+
+def test_canvases_are_few_and_hold_every_batch():
+    canvases, rng = Canvases(), random.Random(0)
+    fitted = []
+    for _ in range(3000):
+        needed = Canvas(32 * rng.randint(10, 32), 32 * rng.randint(10, 32), rng.choice([32, 128]))
+        roomy = len(canvases.known) < Canvases.LIMIT
+        fitted.append(canvas := canvases.fit(needed))
+        assert all(have >= need for have, need in zip(canvas, needed))
+        assert not roomy or canvas.height * canvas.width <= 1.25 * needed.height * needed.width
+    assert 2 * len(canvases.known) <= MAX_GRAPHS
+    assert sum(canvas in canvases.known for canvas in fitted) > 0.9 * len(fitted)
+
+
+def test_a_canvas_is_reused_and_drops_no_box(tiny_model, make_step, make_items):
+    step = make_step(tiny_model())
+    step.graphs = EagerGraphs()
+    for size, objects in [((64, 160), 40), ((64, 128), 3), ((64, 160), 300)]:
+        data = pack_batch(make_items([size] * 2, objects))
+        assert step(data, 0)[1].isfinite().all()
+        pixels, sizes, xyxy, labels, _ = step.graphs.inputs[-1][:5]
+        assert pixels.shape[2:] == (64, 160) and sizes.tolist() == [list(size)] * 2
+        assert torch.equal(xyxy[labels != EMPTY], data["truth"].xyxy[0, :objects])
+    assert [inputs[3].shape[1] for inputs in step.graphs.inputs] == [128, 128, 512]
+
+
+def test_the_reversal_follows_the_step(tiny_model, make_step, make_items):
+    model, strengths = tiny_model(reversal=dict(strength=1, ramp=5)), []
+    model.instance_discriminator.register_forward_pre_hook(lambda _, x: strengths.append(x[1]))
+    step = make_step(model, max_steps=10)
+    for index in (0, 2, 9):
+        step(pack_batch(make_items()), index)
+    assert_close(torch.stack(strengths), torch.tensor([0, 1, 4.5]).tanh())
+
+
+@pytest.mark.parametrize("layout", [{}, FPN], ids=["single-level", "fpn"])
+def test_a_non_finite_step_changes_nothing(tiny_model, make_step, make_items, layout):
+    backbone = dict(layout.get("backbone", {}), norm_eval=False)
+    model = tiny_model(**{**layout, "backbone": backbone})
+    step = make_step(model, average={}, teacher=dict(start=0))
+    before, data = copy.deepcopy(model.state_dict()), pack_batch(make_items())
+    names, values = step({**data, "pixels": data["pixels"] * torch.nan}, 0)
+    assert values[names.index("loss")].isnan()
+    for weights in (model.state_dict(), step.recipe.average.model.state_dict()):
+        assert all(v.equal(before[k]) for k, v in weights.items() if v.is_floating_point())
+    assert all(buffer.isfinite().all() for buffer in step.recipe.teacher.buffers())
+    assert step(data, 1)[1].isfinite().all()
+    assert all(parameter.isfinite().all() for parameter in model.parameters())
