@@ -41,6 +41,12 @@ class UDARunner(Runner):
             torch.distributed.init_process_group("gloo")
         super().setup_env(env_cfg)
 
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        # Visualizers are shared by name, so a second run in one process would log into the first.
+        if isinstance(visualizer, dict):
+            visualizer = {**visualizer, "name": f"{visualizer.get('name')} {self._log_dir}"}
+        return super().build_visualizer(visualizer)
+
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         """Leave the model unwrapped: ``TrainingStep`` averages gradients outside its graph."""
         return model.to("cuda" if torch.cuda.is_available() else "cpu")

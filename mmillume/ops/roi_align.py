@@ -11,6 +11,7 @@ from mmillume.ops.boxes import area
 
 # Above this many intermediate values, the matrix products cost more than they save.
 _MAX_PRODUCT = 2**28
+_CPU_CHUNK = 2**20  # a CPU takes this many at a time, to stay within its cache
 _FAR_OUTSIDE = -1e6
 
 
@@ -32,10 +33,17 @@ def roi_align(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: i
     if features.is_cuda:  # tensor cores want inner sizes that divide by 8
         rows, columns = F.pad(rows, (0, -height % 8)), F.pad(columns, (0, -width % 8))
         pixels = F.pad(pixels, (0, 0, 0, -width % 8, 0, -height % 8))
-    strips = rows.flatten(1, 2).to(pixels.dtype) @ pixels.flatten(2)
-    strips = strips.view(images, boxes, size, -1, channels)
-    pooled = columns[:, :, None].to(pixels.dtype) @ strips
-    return pooled.flatten(0, 1).permute(0, 3, 1, 2)
+    pixels = pixels.flatten(2)
+
+    def pool(rows: Tensor, columns: Tensor) -> Tensor:
+        strips = (rows.flatten(1, 2) @ pixels).view(*rows.shape[:3], -1, channels)
+        return columns[:, :, None] @ strips
+
+    at_once = (
+        boxes if features.is_cuda else max(1, _CPU_CHUNK // (images * size * width * channels))
+    )
+    chunks = (weights.to(pixels.dtype).split(at_once, dim=1) for weights in (rows, columns))
+    return torch.cat(list(map(pool, *chunks)), dim=1).flatten(0, 1).permute(0, 3, 1, 2)
 
 
 def pyramid_roi_align(
