@@ -22,9 +22,10 @@ def main() -> None:
     from mmdet.registry import RUNNERS
 
     config = load_config(args)
-    if args.resume:
-        config.resume = True
-        config.load_from = None if args.resume == "latest" else args.resume
+    if args.resume == "latest":
+        config.resume = "latest"
+    elif args.resume:
+        config.resume, config.load_from = True, args.resume
     if args.seed is not None:
         config.merge_from_dict({"randomness.seed": args.seed})
     RUNNERS.build(config).train()

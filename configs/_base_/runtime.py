@@ -12,11 +12,9 @@ val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 
 log_processor = dict(
-    by_epoch=False, window_size=50, mean_pattern=r".*(loss|time|acc|grad_norm|pseudo).*"
+    by_epoch=False, window_size=50, mean_pattern=r"^(?!.*AP50/).*(loss|time|acc|grad_norm|pseudo)"
 )
-visualizer = dict(
-    type="DetLocalVisualizer", name="visualizer", vis_backends=[dict(type="LocalVisBackend")]
-)
+visualizer = dict(type="DetLocalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
 env_cfg = dict(dist_cfg=dict(backend="nccl"))
 randomness = dict(seed=0)
 load_from = None

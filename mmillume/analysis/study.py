@@ -73,8 +73,7 @@ class Run(NamedTuple):
             self.variant.options,
         ):
             config.merge_from_dict(options)
-        name = "_".join(self.folder.parts[-3:])
-        config.update(work_dir=str(self.folder), experiment_name=name, resume=True)
+        config.update(work_dir=str(self.folder), resume=True)
         return config
 
 

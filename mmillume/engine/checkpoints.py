@@ -1,7 +1,6 @@
 """Checkpoints that hold only tensors and plain values, and are whole or absent."""
 
 import math
-import pickle
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -43,9 +42,11 @@ def read_checkpoint(path: str | Path) -> dict:
     """Load a checkpoint onto the CPU without running any code from it."""
     try:
         checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
-    except (OSError, RuntimeError, EOFError, KeyError, pickle.UnpicklingError) as error:
+    except Exception as error:  # the unpickler fails in many ways on a file that is not its own
         reason = error.strerror if isinstance(error, OSError) else "damaged, or holds objects"
         raise UserError(f"Cannot read the checkpoint {path}: {reason}.") from error
+    if not isinstance(checkpoint, dict):
+        raise UserError(f"{path} is not a checkpoint: it holds a {type(checkpoint).__name__}.")
     if "state_dict" not in checkpoint:
         checkpoint = {"state_dict": checkpoint}
     version = checkpoint.setdefault("meta", {}).get("format_version", FORMAT_VERSION)

@@ -4,8 +4,9 @@ import copy
 import os
 from typing import Any
 
+import torch
 from mmdet.registry import LOOPS
-from mmengine.dist import get_local_size
+from mmengine.dist import get_world_size
 from mmengine.hooks import LoggerHook
 from mmengine.runner import BaseLoop
 
@@ -105,7 +106,8 @@ def _loader_settings(runner: Any, configured: dict) -> dict:
         settings["dataset"]["target"] = None
     on_gpu = runner.model.class_names.is_cuda
     if settings.get("num_workers") is None:  # on a CPU, workers would take the model's cores
-        cores = (os.cpu_count() or 1) // get_local_size()
+        ranks_here = min(get_world_size(), torch.cuda.device_count() or 1)
+        cores = (os.cpu_count() or 1) // ranks_here
         settings["num_workers"] = max(1, min(8, cores - 1)) if on_gpu else 0
     settings.setdefault("pin_memory", on_gpu)
     return settings

@@ -1,8 +1,10 @@
 """MMEngine's runner, with safe checkpoints, exact resume and checks before the first step."""
 
+import itertools
 import os
 import re
 import tempfile
+import warnings
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,11 +23,17 @@ from mmillume.engine.recipe import Recipe
 from mmillume.errors import UserError
 
 _RUN_FILES = re.compile(r"\d{8}_\d{6}|(iter|best)_.*\.pth|last_checkpoint")
+_RUN_NUMBERS = itertools.count(1)
 
 
 @RUNNERS.register_module()
 class UDARunner(Runner):
     """Runs an ``AdaptiveModel`` with ``UDATrainLoop``."""
+
+    def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
+        # MMEngine shares one logger and one visualizer among a process's runs of the same name.
+        name = f"{experiment_name or 'run'}{next(_RUN_NUMBERS)}"
+        super().__init__(*args, experiment_name=name, **kwargs)
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "UDARunner":
@@ -40,12 +48,6 @@ class UDARunner(Runner):
         if on_cpu and not is_distributed():
             torch.distributed.init_process_group("gloo")
         super().setup_env(env_cfg)
-
-    def build_visualizer(self, visualizer: Any = None) -> Any:
-        # Visualizers are shared by name, so a second run in one process would log into the first.
-        if isinstance(visualizer, dict):
-            visualizer = {**visualizer, "name": f"{visualizer.get('name')} {self._log_dir}"}
-        return super().build_visualizer(visualizer)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         """Leave the model unwrapped: ``TrainingStep`` averages gradients outside its graph."""
@@ -66,9 +68,11 @@ class UDARunner(Runner):
         validation = None if self.val_loop is None else self.val_dataloader.dataset
         for line in check_data(self.train_dataloader.dataset, validation, self.model.classes):
             self.logger.info(line)
-        if self._resume and self._load_from is None:
-            self._load_from = next(map(str, reversed(run_checkpoints(self.work_dir))), None)
-            if self._load_from is None:
+        if self._resume == "latest" or (self._resume and self._load_from is None):
+            if saved := run_checkpoints(self.work_dir):
+                self._load_from = str(saved[-1])
+            else:  # as a new run would, so from load_from if that is set
+                self._resume = False
                 self.logger.info(f"No checkpoint in {self.work_dir}, so the run starts at step 0.")
         if self._load_from is not None:
             self.model.pretrained_weights = None  # the checkpoint would overwrite them
@@ -138,7 +142,6 @@ class UDARunner(Runner):
             "state_dict": (self.model if average is None else average.model).state_dict(),
             "recipe": self.recipe.state_dict(),
             "optimizer": self.optim_wrapper.state_dict(),
-            "param_schedulers": [s.state_dict() for s in self.param_schedulers or ()],
         }
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         write_checkpoint(Path(out_dir, filename), checkpoint)
@@ -163,9 +166,15 @@ class UDARunner(Runner):
                 "Start a new run from its weights with load_from."
             )
         self.recipe.load_state_dict(checkpoint["recipe"])
-        self.optim_wrapper.load_state_dict(checkpoint["optimizer"])
-        for scheduler, state in zip(self.param_schedulers or (), checkpoint["param_schedulers"]):
-            scheduler.load_state_dict(state)
+        # The rates come from the config, so that a run can go on with a lower one or for longer.
+        optimizer = self.optim_wrapper.state_dict() | {"state": checkpoint["optimizer"]["state"]}
+        self.optim_wrapper.load_state_dict(optimizer)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Detected call of")  # no optimiser step in between
+            for _ in range(checkpoint["meta"]["iter"]):
+                for scheduler in self.param_schedulers or ():
+                    if not scheduler.by_epoch:
+                        scheduler.step()
         self._seed, self.train_loop._iter = checkpoint["meta"]["seed"], checkpoint["meta"]["iter"]
         self.logger.info(f"Resumed after step {self.iter}")
 

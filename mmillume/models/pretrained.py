@@ -15,10 +15,16 @@ def read_weights(source: str) -> dict[str, Tensor]:
     """Read a ``.safetensors`` or torch file, or download a model such as ``timm/vgg16.tv_in1k``."""
     path = Path(source).expanduser()
     if path.is_file():
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        weights = torch.load(path, map_location="cpu", weights_only=True)
-        return weights.get("state_dict", weights)
+        try:
+            if path.suffix == ".safetensors":
+                return load_file(path)
+            weights = torch.load(path, map_location="cpu", weights_only=True)
+            return weights.get("state_dict", weights)
+        except Exception as error:  # both readers fail in many ways on a file that is not theirs
+            raise UserError(
+                f"model.pretrained_weights: {source} is damaged, or holds more than tensors. "
+                "Fetch it again."
+            ) from error
     if path.suffix in (".safetensors", ".pth", ".pt", ".bin"):
         raise UserError(f"model.pretrained_weights: there is no file {source}.")
     try:
