@@ -53,6 +53,11 @@ def run_tool(tool: Callable[[], None]) -> None:
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """Add ``CONFIG`` and ``--cfg-options``, which ``load_config`` reads."""
     parser.add_argument("config", help="a config file, or the name of a shipped one")
+    add_options_argument(parser)
+
+
+def add_options_argument(parser: argparse.ArgumentParser) -> None:
+    """Add ``--cfg-options``, which ``parse_options`` reads."""
     parser.add_argument(
         "--cfg-options",
         nargs="+",
@@ -70,17 +75,24 @@ def add_runner_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--local-rank", "--local_rank", type=int, default=0, help=argparse.SUPPRESS)
 
 
+def parse_options(options: list[str]) -> dict:
+    """Turn ``--cfg-options`` into values by dotted key. This imports torch."""
+    from mmengine import DictAction
+
+    if malformed := [option for option in options if "=" not in option]:
+        raise UserError(f"--cfg-options takes KEY=VALUE, but got {malformed[0]!r}.")
+    parsed = argparse.Namespace()
+    DictAction(["--cfg-options"], "options")(argparse.ArgumentParser(), parsed, options)
+    return parsed.options
+
+
 def load_config(args: argparse.Namespace) -> "Config":
     """Read the config that ``args`` names, with its overrides. This imports torch."""
-    from mmengine import Config, DictAction
+    from mmengine import Config
 
-    if malformed := [option for option in args.cfg_options if "=" not in option]:
-        raise UserError(f"--cfg-options takes KEY=VALUE, but got {malformed[0]!r}.")
     path = find_config(args.config)
     config = Config.fromfile(path)
-    parsed = argparse.Namespace()
-    DictAction(["--cfg-options"], "options")(argparse.ArgumentParser(), parsed, args.cfg_options)
-    config.merge_from_dict(parsed.options)
+    config.merge_from_dict(parse_options(args.cfg_options))
     config.launcher = getattr(args, "launcher", "none")
     config.work_dir = (
         getattr(args, "work_dir", None) or config.get("work_dir") or f"work_dirs/{path.stem}"
