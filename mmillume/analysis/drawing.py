@@ -8,13 +8,13 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
+from mmillume.analysis.arguments import THRESHOLD
 from mmillume.datasets.labelled import make_palette
 from mmillume.evaluation import Detections
 from mmillume.paths import atomic_write
 
-THRESHOLD = 0.5  # the score from which a detection is drawn, by default
 _MOST_NAMED = 15  # more names than this would hide the image
-_GAP, _LINE, _TEXT = 6, 22, 13
+_GAP, _LINE, _TEXT = 6, 24, 15
 
 
 def draw_detections(
@@ -41,7 +41,7 @@ def draw_detections(
         draw.rectangle(boxes[index].tolist(), None, outline, max(2, max(picture.size) // 500))
     for index in named:
         score = "" if np.isnan(scores[index]) else f" {scores[index]:.2f}"
-        text, colour = _one_line(classes[labels[index]]) + score, palette[labels[index]]
+        text, colour = one_line(classes[labels[index]]) + score, palette[labels[index]]
         width, height = font.getlength(text) + 4, font.size + 3
         x = max(0, min(boxes[index, 0], picture.width - width))
         y = max(0, boxes[index, 1] - height)
@@ -72,7 +72,8 @@ def grid(
 ) -> Image.Image:
     """Lay pictures out under a title for each column and, optionally, a caption for each row."""
     pitch = max(tile.width for row in rows for tile in row) + _GAP
-    heights = [max(tile.height for tile in row) + (_LINE if captions else _GAP) for row in rows]
+    above = _LINE if captions else 0
+    heights = [above + max(tile.height for tile in row) + _GAP for row in rows]
     tops = np.cumsum([_LINE + _GAP, *heights]).tolist()
     sheet = Image.new("RGB", (len(titles) * pitch + _GAP, tops[-1]), "white")
     draw = ImageDraw.Draw(sheet)
@@ -80,9 +81,9 @@ def grid(
         _write(draw, (_GAP + column * pitch, _GAP), title, pitch - _GAP, "black")
     for top, row in zip(tops, rows):
         for column, tile in enumerate(row):
-            sheet.paste(tile, (_GAP + column * pitch, top))
-    for bottom, caption in zip(tops[1:], captions):
-        _write(draw, (_GAP, bottom - _LINE + 1), caption, sheet.width - 2 * _GAP, "dimgrey")
+            sheet.paste(tile, (_GAP + column * pitch, top + above))
+    for top, caption in zip(tops, captions):
+        _write(draw, (_GAP, top + 3), caption, sheet.width - 2 * _GAP, "#495057")
     return sheet
 
 
@@ -104,14 +105,15 @@ def _write(
     draw: ImageDraw.ImageDraw, corner: tuple[int, int], text: str, room: int, colour: str
 ) -> None:
     """Write one line. Paths differ at their end, so one that is too long loses its start."""
-    text, font = _one_line(text), _font(_TEXT)
+    text, font = one_line(text), _font(_TEXT)
     while len(text) > 1 and font.getlength(text) > room:
         text = "…" + text[2:]
     draw.text(corner, text, colour, font)
 
 
-def _one_line(text: str) -> str:
-    return " ".join(text.split())
+def one_line(text: str) -> str:
+    """A name as one line that a font can draw."""
+    return " ".join(text.encode(errors="replace").decode().split())  # file names may be any bytes
 
 
 @functools.cache

@@ -28,7 +28,7 @@ class Predictor:
         self, path: str | Path, config: Config | None = None, device: str | None = None
     ) -> None:
         self.path = find_checkpoint(path)
-        self.model, self.config = load_model(self.path, config, _choose_device(device))
+        self.model, self.config = load_model(self.path, config, choose_device(device))
         if not isinstance(self.model, UDADetector):
             raise UserError(f"{self.path} holds a {type(self.model).__name__}, not a detector.")
         self.classes = self.model.classes
@@ -54,14 +54,26 @@ def find_checkpoint(path: str | Path) -> Path:
     return saved[-1]
 
 
+def dataset_configs(config: Config) -> tuple[dict, dict, dict]:
+    """The source, target and test datasets of a config; empty for one that it lacks."""
+    paired, test = (
+        (config.get(f"{stage}_dataloader") or {}).get("dataset", {}) for stage in ("train", "test")
+    )
+    return paired.get("source") or {}, paired.get("target") or {}, test
+
+
+def has_labels(test: dict) -> bool:
+    """Whether a test dataset's config is filled in. One that renders its data has no ann_file."""
+    return bool(test) and test.get("ann_file", "") is not None
+
+
 def deployed_pipeline(config: Config) -> list[dict]:
     """The test pipeline, set up for the target domain.
 
     The intensity range is that of the target's training images. So is the size, unless the config
     has labels to test on: without them, nothing has ever used the test pipeline's own size.
     """
-    test = (config.get("test_dataloader") or {}).get("dataset", {})
-    target = (config.get("train_dataloader") or {}).get("dataset", {}).get("target") or {}
+    _, target, test = dataset_configs(config)
     steps = copy.deepcopy(test.get("pipeline") or target.get("pipeline") or [])
     if [step["type"] for step in steps[:2]] != ["LoadImageFromFile", "PrepareImage"]:
         raise UserError(
@@ -70,11 +82,12 @@ def deployed_pipeline(config: Config) -> list[dict]:
     for trained in target.get("pipeline", ()):
         if trained["type"] == "PrepareImage":
             known = trained.get("intensity_range") or steps[1].get("intensity_range")
-            steps[1] = {**(steps[1] if test.get("ann_file") else trained), "intensity_range": known}
+            steps[1] = {**(steps[1] if has_labels(test) else trained), "intensity_range": known}
     return [dict(step) for step in steps]
 
 
-def _choose_device(name: str | None) -> torch.device:
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or else a GPU if there is one."""
     try:
         return torch.empty(
             0, device=name or ("cuda" if torch.cuda.is_available() else "cpu")
