@@ -1,0 +1,186 @@
+"""One self-contained HTML page about one or more runs."""
+
+import base64
+import io
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+from matplotlib.figure import Figure
+from PIL import Image
+
+from mmillume import __version__
+from mmillume.analysis import charts
+from mmillume.analysis.analyze import Analysis, short_names
+from mmillume.analysis.features import Sampling
+from mmillume.analysis.predictor import Predictor, dataset_configs
+from mmillume.analysis.ranking import rank
+from mmillume.analysis.run_folder import SCORE, Run, step_of
+from mmillume.engine.checkpoints import run_checkpoints
+from mmillume.errors import UserError
+from mmillume.paths import atomic_write
+
+_PSEUDO = "pseudo_labels/"
+
+
+def write_report(
+    run_dirs: Sequence[Path],
+    out: Path,
+    sampling: Sampling,
+    examples: int = 3,
+    before: str | None = None,
+    after: str | None = None,
+    score_all: bool = False,
+    device: str | None = None,
+) -> list[str]:
+    """Write the page. A part that cannot be made says why; those reasons are returned too.
+
+    Where there are test labels, each run's last checkpoint and the best-ranked one are scored
+    unless the log has their scores, and with ``score_all`` so are the others.
+    """
+    if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
+        raise UserError(f"--out must name an .html file, not {out}.")
+    runs = [
+        Run.read(folder, name, charts.series_colour(number))
+        for number, (folder, name) in enumerate(zip(run_dirs, short_names(run_dirs)))
+    ]
+    first, second = (Predictor(path, device=device) if path else None for path in (before, after))
+    page: dict[str, Any] = dict(runs=runs, problems={}, ranking=[], pictures=None)
+    with _optional("ranking", page["problems"]):
+        page["ranking"] = _ranking(runs, rank(run_dirs, sampling.images))
+    with _optional("pictures", page["problems"]):
+        models = _before_and_after(runs, page["ranking"], first, second, device)
+        page["pictures"] = _pictures(Analysis(models, sampling, examples))
+    # Only now that the ranking and the choice of models are fixed.
+    scored = [(run, path) for run in runs for path in run.checkpoints[0 if score_all else -1 :]]
+    for run, path in scored + [(row["run"], row["path"]) for row in page["ranking"][:1]]:
+        with _optional("scores beyond the logs", page["problems"]):
+            run.score(path, device)
+    page |= _logged(runs)
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    html = environment.get_template("report.html").render(
+        page, sampling=sampling, version=__version__
+    )
+    with atomic_write(out) as partial:
+        partial.write_text(html, encoding="utf-8", errors="replace")
+    return [f"The report has no {part}: {reason}" for part, reason in page["problems"].items()]
+
+
+@contextmanager
+def _optional(part: str, problems: dict[str, str]) -> Iterator[None]:
+    """The logs are worth a page even where the data has moved or no checkpoint exists yet."""
+    try:
+        yield
+    except UserError as error:
+        problems[part] = str(error)
+
+
+def _logged(runs: Sequence[Run]) -> dict[str, Any]:
+    """The parts of the page that need only the logs."""
+    names = list(dict.fromkeys(name for run in runs for name in run.curves))
+
+    def chart(name: str, **options: Any) -> Markup:
+        lines = [(run.curves[name], run.colour) for run in runs if name in run.curves]
+        return _embed(charts.curve_chart(lines, **options))
+
+    classes = [name.removeprefix(_PSEUDO) for name in names if name.startswith(_PSEUDO)]
+    colours = dict(zip(classes, charts.class_colours(len(classes))))
+    pseudo = {
+        run.name: [
+            (run.curves[_PSEUDO + c], colours[c]) for c in classes if _PSEUDO + c in run.curves
+        ]
+        for run in runs
+    }
+    scores = [name for name in names if SCORE.fullmatch(name)]
+    return {
+        "losses": {name: chart(name) for name in names if "loss" in name and "/" not in name},
+        "accuracies": {
+            name: chart(name, chance=50, ylim=(0, 102)) for name in names if name.startswith("acc_")
+        },
+        "pseudo": {
+            name: _embed(charts.curve_chart(lines)) for name, lines in pseudo.items() if lines
+        },
+        "class_colours": colours,
+        "score_names": scores,
+        "score_curves": {
+            name: chart(name)
+            for name in scores
+            if "/" not in name and any(len(run.curves.get(name, ())) > 1 for run in runs)
+        },
+    }
+
+
+def _ranking(runs: Sequence[Run], ranked: Sequence[dict]) -> list[dict]:
+    """Add each checkpoint's run and step."""
+    owners = {path.resolve(): (run, path) for run in runs for path in run.checkpoints}
+    rows = []
+    for entry in ranked:
+        # A run that is still training may have saved another checkpoint meanwhile.
+        if found := owners.get(Path(entry["checkpoint"]).resolve()):
+            run, path = found
+            rows.append(dict(run=run, path=path, step=step_of(path), score=entry["score"]))
+    return rows
+
+
+def _before_and_after(
+    runs: Sequence[Run],
+    ranking: Sequence[dict],
+    before: Predictor | None,
+    after: Predictor | None,
+    device: str | None,
+) -> dict[str, Predictor]:
+    """Choose the models that were not given, by title.
+
+    After is the best-ranked checkpoint of a run that adapts. Before is the last one of a run on the
+    same source that does not, or else the earliest of after's own run.
+    """
+    if after is None:
+        options = [(row["run"], row["path"]) for row in ranking]
+        options += [(run, path) for run in runs for path in reversed(run.checkpoints)]
+        if not options:
+            raise UserError("No run has saved a checkpoint yet.")
+        _, path = min(options, key=lambda option: not option[0].adaptation)
+        after = Predictor(path, device=device)
+    if before is None:
+        source = dataset_configs(after.config)[0]
+        baselines = [
+            run.checkpoints[-1]
+            for run in runs
+            if run.config and not run.adaptation and dataset_configs(run.config)[0] == source
+        ]
+        others = [path for path in baselines if not path.parent.samefile(after.path.parent)]
+        path = [*others, *run_checkpoints(after.path.parent), after.path][0]
+        before = after if path.samefile(after.path) else Predictor(path, device=device)
+    if before.path.samefile(after.path):
+        return {short_names([after.path], 2)[0]: after}
+    first, second = (charts.short(name, 32) for name in short_names([before.path, after.path], 2))
+    return {f"Before: {first}": before, f"After: {second}": after}
+
+
+def _pictures(analysis: Analysis) -> dict[str, Any]:
+    made = {
+        kind: getattr(analysis, kind)() for kind in ("compare", "attention", "tsne", "distance")
+    }
+    return {
+        **{kind: dict(values, picture=_embed(drawn)) for kind, (drawn, values) in made.items()},
+        "names": list(analysis.models),
+        "labelled": analysis.domains[1].labelled,
+    }
+
+
+def _embed(drawn: Figure | Image.Image) -> Markup:
+    """A chart as inline SVG, or a picture as the address of an image."""
+    if isinstance(drawn, Figure):
+        return Markup(charts.to_svg(drawn))
+    file = io.BytesIO()
+    drawn.save(file, "JPEG", quality=88, subsampling=0)
+    return Markup("data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode())

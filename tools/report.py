@@ -1,0 +1,47 @@
+"""Write one self-contained HTML page about one or more runs."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from mmillume.analysis.arguments import add_device, add_sampling
+from mmillume.cli import run_tool
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="mmillume report", description=__doc__)
+    parser.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="runs' work folders")
+    parser.add_argument("--out", type=Path, default="report.html", help="the page (report.html)")
+    parser.add_argument(
+        "--before", metavar="CHECKPOINT", help="the model to compare with (a source-only run's)"
+    )
+    parser.add_argument(
+        "--after", metavar="CHECKPOINT", help="the model to show (the best-ranked adapted one)"
+    )
+    parser.add_argument(
+        "--score-all", action="store_true", help="score every checkpoint, if there are test labels"
+    )
+    add_sampling(parser, images=200, per_class=50)
+    add_device(parser)
+    args = parser.parse_args()
+
+    from mmillume.analysis.features import Sampling
+    from mmillume.analysis.report import write_report
+
+    sampling = Sampling(args.images, args.per_class, args.threshold, args.seed)
+    for note in write_report(
+        args.runs,
+        args.out,
+        sampling,
+        args.examples,
+        args.before,
+        args.after,
+        args.score_all,
+        args.device,
+    ):
+        print(f"note: {note}", file=sys.stderr)
+    print(f"Wrote {args.out}")
+
+
+if __name__ == "__main__":
+    run_tool(main)
