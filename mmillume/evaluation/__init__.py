@@ -1,6 +1,6 @@
 """Scores of a model, and tables of finished runs."""
 
 from mmillume.evaluation.ap import Detections, Truth, average_precision
-from mmillume.evaluation.metrics import DetectionAP
+from mmillume.evaluation.metrics import ClassAccuracy, DetectionAP
 
-__all__ = ["DetectionAP", "Detections", "Truth", "average_precision"]
+__all__ = ["ClassAccuracy", "DetectionAP", "Detections", "Truth", "average_precision"]

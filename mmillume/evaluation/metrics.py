@@ -72,6 +72,20 @@ class DetectionAP(BaseMetric):
         return metrics
 
 
+@METRICS.register_module()
+class ClassAccuracy(BaseMetric):
+    """Gives ``top1``: the share of images whose most likely class is their folder's."""
+
+    default_prefix = ""
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        for sample in data_samples:
+            self.results.append(int(sample["pred_label"]) == int(sample["gt_instances"]["labels"]))
+
+    def compute_metrics(self, results: list) -> dict[str, float]:
+        return {"top1": 100 * sum(results) / len(results)}
+
+
 def _to_arrays(instances: dict | None) -> tuple[np.ndarray, np.ndarray]:
     """Return the boxes (N, 4) and labels (N,) of some instances."""
     if not instances:

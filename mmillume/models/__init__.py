@@ -1,8 +1,17 @@
 """The detector and its parts. Importing this package registers them."""
 
 from mmillume.models.adaptive import AdaptiveModel
+from mmillume.models.classifier import UDAClassifier
 from mmillume.models.detector import UDADetector
 from mmillume.models.safm import SAFM, SAFMNeck
 from mmillume.models.vgg import VGG16, VGGBBoxHead
 
-__all__ = ["SAFM", "VGG16", "AdaptiveModel", "SAFMNeck", "UDADetector", "VGGBBoxHead"]
+__all__ = [
+    "SAFM",
+    "VGG16",
+    "AdaptiveModel",
+    "SAFMNeck",
+    "UDAClassifier",
+    "UDADetector",
+    "VGGBBoxHead",
+]

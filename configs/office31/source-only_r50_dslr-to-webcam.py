@@ -1,0 +1,3 @@
+_base_ = "illume_r50_dslr-to-webcam.py"
+
+model = dict(neck=dict(blocks=[]), instance_alignment=None)
