@@ -1,1 +1,2 @@
-Import: []
+Import:
+  - configs/metafile.yml

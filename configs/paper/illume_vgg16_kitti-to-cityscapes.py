@@ -1,0 +1,7 @@
+_base_ = [
+    "../_base_/paper/vgg16.py",
+    "../_base_/datasets/kitti-to-cityscapes.py",
+    "../_base_/recipes/flips.py",
+]
+
+model = dict(classes=_base_.classes)
