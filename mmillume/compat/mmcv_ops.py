@@ -28,7 +28,9 @@ def _nms(boxes: Tensor, scores: Tensor, iou_threshold: float, offset: int) -> Te
     boxes = boxes.float()
     if offset:
         boxes = torch.cat([boxes[:, :2], boxes[:, 2:] + offset], dim=1)
-    return torchvision.ops.nms(boxes, scores.float(), iou_threshold)
+    # mmcv compares in float32, which decides an overlap that equals the threshold.
+    threshold = torch.tensor(iou_threshold, dtype=torch.float32).item()
+    return torchvision.ops.nms(boxes, scores.float(), threshold)
 
 
 def _roi_align_forward(
