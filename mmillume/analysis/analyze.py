@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from mmengine import Config
 from PIL import Image
 
+from mmillume.analysis.arguments import check_folder
 from mmillume.analysis.attention import attention_sheet
 from mmillume.analysis.charts import to_png
 from mmillume.analysis.compare import compare_detections
@@ -103,6 +104,7 @@ def short_names(paths: Sequence[Path], least: int = 1) -> list[str]:
 
 def write_analyses(analysis: Analysis, kinds: Sequence[str], out: Path) -> Iterator[str]:
     """Write ``KIND.png`` and ``KIND.json`` for each kind. Yields lines to print."""
+    check_folder(out)
     about = {
         "checkpoints": {name: str(model.path) for name, model in analysis.models.items()},
         "sampling": analysis.sampling._asdict(),

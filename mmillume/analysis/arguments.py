@@ -1,6 +1,10 @@
-"""Command-line arguments that analyze, report and detect share. This imports no torch."""
+"""Command-line arguments that analyze, report, export and detect share. This imports no torch."""
 
 import argparse
+import os
+from pathlib import Path
+
+from mmillume.errors import UserError
 
 THRESHOLD = 0.5  # the score from which a detection is drawn, by default
 
@@ -29,6 +33,14 @@ def add_sampling(parser: argparse.ArgumentParser, images: int, per_class: int) -
 
 def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (a GPU if there is one)")
+
+
+def check_folder(out: Path) -> None:
+    """Refuse an output folder that cannot be written, before any long work."""
+    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
+        problem = "read-only" if nearest.is_dir() else "a file"
+        raise UserError(f"Cannot write in {out}: {nearest} is {problem}. Choose another --out.")
 
 
 def score(text: str) -> float:

@@ -15,12 +15,14 @@ from PIL import Image
 from mmillume import __version__
 from mmillume.analysis import charts
 from mmillume.analysis.analyze import Analysis, short_names
+from mmillume.analysis.arguments import check_folder
 from mmillume.analysis.features import Sampling
 from mmillume.analysis.predictor import Predictor, dataset_configs
 from mmillume.analysis.ranking import rank
-from mmillume.analysis.run_folder import SCORE, Run, step_of
+from mmillume.analysis.run_folder import Run, step_of
 from mmillume.engine.checkpoints import run_checkpoints
 from mmillume.errors import UserError
+from mmillume.evaluation.runs import SCORE
 from mmillume.paths import atomic_write
 
 _PSEUDO = "pseudo_labels/"
@@ -43,6 +45,7 @@ def write_report(
     """
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"--out must name an .html file, not {out}.")
+    check_folder(out.parent)
     runs = [
         Run.read(folder, name, charts.series_colour(number))
         for number, (folder, name) in enumerate(zip(run_dirs, short_names(run_dirs)))

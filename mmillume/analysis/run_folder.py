@@ -1,7 +1,5 @@
 """What a run's folder holds: logged scalars, checkpoints and scores."""
 
-import json
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +15,8 @@ from tqdm import tqdm
 from mmillume.analysis.predictor import choose_device, dataset_configs, has_labels
 from mmillume.engine.checkpoints import load_model, read_checkpoint, run_checkpoints
 from mmillume.errors import UserError
+from mmillume.evaluation.runs import LOGS, SCORE, read_records
 
-SCORE = re.compile(r"AP|AP50(/.*)?|top1")
 Curve = dict[int, float]  # by step, in order
 
 
@@ -89,13 +87,8 @@ def step_of(checkpoint: Path) -> int:
 def read_curves(folder: Path) -> dict[str, Curve]:
     """Every scalar that a run has logged. A resume replaces all from its first step on."""
     curves: dict[str, Curve] = defaultdict(dict)
-    for path in sorted(folder.glob("*/vis_data/scalars.json")):
-        lines = []
-        for text in path.read_bytes().splitlines():
-            try:
-                lines.append(json.loads(text))
-            except ValueError:  # the run was killed in the middle of a line
-                continue
+    for path in sorted(folder.glob(LOGS)):
+        lines = read_records(path)
         if start := next((line["step"] for line in lines if "loss" in line), None):
             for name, curve in curves.items():
                 curves[name] = {step: value for step, value in curve.items() if step < start}

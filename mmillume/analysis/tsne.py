@@ -17,9 +17,10 @@ _FEWEST_POINTS, _MOST_IN_LEGEND = 4, 40
 
 def embed(vectors: np.ndarray, seed: int) -> np.ndarray:
     """Map ``vectors`` (N, D) to the plane: unit length, PCA to at most 50 dimensions, t-SNE."""
-    if len(vectors) < _FEWEST_POINTS or not np.ptp(vectors, axis=0).any():
+    unit = normalize(vectors)
+    if len(unit) < _FEWEST_POINTS or np.ptp(unit, axis=0).max() < 1e-6:  # scikit-learn would crash
         return np.zeros((len(vectors), 2))
-    reduced = PCA(min(50, *vectors.shape), random_state=seed).fit_transform(normalize(vectors))
+    reduced = PCA(min(50, *vectors.shape), random_state=seed).fit_transform(unit)
     perplexity = min(30, (len(vectors) - 1) / 3)
     return TSNE(perplexity=perplexity, init="pca", random_state=seed).fit_transform(reduced)
 

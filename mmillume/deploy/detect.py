@@ -10,7 +10,7 @@ from typing import Any, TextIO
 import numpy as np
 from tqdm import tqdm
 
-from mmillume.analysis.arguments import THRESHOLD
+from mmillume.analysis.arguments import THRESHOLD, check_folder
 from mmillume.analysis.drawing import draw_detections, save_picture
 from mmillume.analysis.predictor import Predictor
 from mmillume.datasets.images import IMAGE_SUFFIXES, find_files, read_header, read_image
@@ -49,6 +49,7 @@ def detect(
     ``threshold`` is the least score that is drawn, and ``min_score`` the least that is written.
     """
     path, out, outcome = Path(path).expanduser(), Path(out).expanduser(), Outcome()
+    check_folder(out)
     files = _find_inputs(path, outcome.notes)
     drawn = _picture_paths(list(files), out / "pictures") if pictures else {}
     outputs = [out / "results.json", out / "images.json", *drawn.values()]
@@ -115,7 +116,7 @@ class _Run:
                 if add is not None:
                     add(np.ascontiguousarray(np.asarray(self._draw(frame, found))[..., ::-1]))
         # Some containers only estimate their length, so this is no failure.
-        if number + 2 < video.stated_length:
+        if number + 1 < 0.98 * video.stated_length:
             self.notes.append(
                 f"{source} states {video.stated_length} frames, but only {number + 1} could be "
                 "decoded. It may be damaged."

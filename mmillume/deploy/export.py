@@ -7,6 +7,7 @@ from pathlib import Path
 from mmdet.registry import MODELS
 from mmengine import Config
 
+from mmillume.analysis.arguments import check_folder
 from mmillume.analysis.predictor import Predictor
 from mmillume.datasets.labelled import make_palette
 from mmillume.engine.checkpoints import write_checkpoint
@@ -26,6 +27,7 @@ def export(
     out = Path(out).expanduser()
     if out.suffix != ".pth" or out.is_dir():
         raise UserError(f"--out must name a .pth file, not {out}. The .onnx file goes beside it.")
+    check_folder(out.parent)
     paths = [out, out.with_suffix(".onnx")][: 1 + onnx]
     trained = Predictor(checkpoint, config, "cpu")
     for path in filter(Path.exists, paths):
@@ -38,6 +40,7 @@ def export(
     if onnx:
         from mmillume.deploy.onnx_model import write_onnx
 
+        paths[1].unlink(missing_ok=True)  # or a failure would leave another model beside this one
         matched, total = write_onnx(Predictor(out, device="cpu"), paths[1])
         yield (
             f"Wrote {paths[1]} ({paths[1].stat().st_size / 1e6:.1f} MB). Under onnxruntime, "
