@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 import torch
+from mmdet.registry import RUNNERS
 from mmengine.dataset import pseudo_collate
 from torch.nn.utils import parameters_to_vector
 from torch.testing import assert_close
@@ -58,3 +61,20 @@ def test_replayed_inference_equals_eager_inference(tiny_model, make_items, bf16)
     for graphed, eager in zip(*results):  # late, as a replay must not overwrite earlier results
         assert len(eager) > 0
         assert_close(graphed.to_dict(), eager.to_dict(), atol=1e-3, rtol=1e-3)
+
+
+def test_a_graphed_run_resumes_and_scores_its_checkpoints(
+    trained_checkpoint, run_config, logged, tmp_path
+):
+    run = {"train_cfg": dict(max_iters=12, val_interval=4), "default_hooks.checkpoint.interval": 4}
+    run |= {"param_scheduler": [], "train_dataloader.num_workers": 1}
+    RUNNERS.build(run_config(tmp_path / "a", run | {"load_from": str(trained_checkpoint)})).train()
+    resume = {"resume": True, "load_from": str(tmp_path / "a/iter_4.pth")}
+    runner = RUNNERS.build(run_config(tmp_path / "b", run | resume))
+    runner.train()
+    assert "CUDA graph. Not in use" in Path(runner.logger.log_file).read_text()
+    for step in (8, 12):
+        eager = {"load_from": str(tmp_path / f"b/iter_{step}.pth"), "model.speed.graph": False}
+        score = RUNNERS.build(run_config(tmp_path / "test", eager)).test()["AP50"]
+        assert score > 10
+        assert logged(tmp_path / "b", "AP50")[step] == pytest.approx(score, abs=0.1)

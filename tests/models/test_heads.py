@@ -108,16 +108,17 @@ def test_losses_and_gradients_equal_faster_rcnn(ours_and_faster_rcnn, make_items
     assert_close(*gradients, rtol=1e-3, atol=1e-4)
 
 
-@torch.no_grad()
-def test_detections_equal_faster_rcnn(ours_and_faster_rcnn, make_items):
+@pytest.mark.parametrize("sizes", [SIZES, [(96, 128), (50, 70)]], ids=["one canvas", "two"])
+def test_batch_detections_equal_faster_rcnn_on_each_image(ours_and_faster_rcnn, make_items, sizes):
+    @torch.no_grad()
     def detect(model, which):
-        items = make_items(SIZES)[which]
+        items = make_items(sizes)[which]
         for item in items:
             item["data_samples"].set_metainfo(dict(scale_factor=(2.0, 0.5)))
         return [sample.pred_instances for sample in model.eval().test_step(pseudo_collate(items))]
 
     ours, theirs = ours_and_faster_rcnn
-    alone = [detect(theirs, slice(index, index + 1))[0] for index in range(len(SIZES))]
+    alone = [detect(theirs, slice(index, index + 1))[0] for index in range(len(sizes))]
     for actual, expected in zip(detect(ours, slice(None)), alone, strict=True):
         assert len(expected) > 3
         assert_close(actual.to_dict(), expected.to_dict(), rtol=1e-4, atol=1e-3)
