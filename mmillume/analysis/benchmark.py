@@ -20,15 +20,15 @@ from mmengine.hooks import Hook
 
 import mmillume.plugin  # noqa: F401
 from mmillume.analysis.benchmark_images import configured_size, use_made_up_images
+from mmillume.analysis.study_plan import STOCK_HEADS
 
-_STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
 _SPEED_PARTS = ("bf16", "channels_last", "fused_optimizer", "graph", "compile")
 VARIANTS: dict[str, dict[str, Any]] = {
     "ours": {},
     # Everything of the fast path that stock heads allow.
-    "stock_tuned": _STOCK_HEADS,
+    "stock_tuned": STOCK_HEADS,
     "stock": {
-        **_STOCK_HEADS,
+        **STOCK_HEADS,
         "model.speed": dict.fromkeys(_SPEED_PARTS, False),
         "train_dataloader.dataset.source.cache": False,
         "train_dataloader.dataset.target.cache": False,

@@ -16,6 +16,7 @@ class Variant(NamedTuple):
     recipe: str
     options: dict[str, Any] = {}  # noqa: RUF012
     oracle: bool = False  # trains on the target's labels in place of the source's
+    third_block: bool = False  # a SAFM block on the backbone's output too
     pairs: tuple[str, ...] | None = None  # None is all
 
 
@@ -32,10 +33,17 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "model.train_cfg.rpn_proposal.nms_pre": 4000,
         "model.train_cfg.rpn_proposal.max_per_img": 512,
     },
-    "r18": {},
+    "r18": {"train_dataloader.batch_size": 4},  # shortened for a CPU
+}
+STEP_SHARES = {"vgg16": 1.0, "r18": 0.6}
+
+OUTPUT_BLOCKS = {
+    "vgg16": {"after": "conv5_3", "channels": 512},
+    "r18": {"after": "layer3", "channels": 256, "hidden": (128, 64), "max_keys": 256},
 }
 
-_STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
+STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
+_NO_ATTENTION = ({"model.neck.blocks.0.attention": False}, {"model.neck.blocks.1.attention": False})
 
 # In the order in which they run: first the three that give the share of the gap closed.
 VARIANTS = {
@@ -45,4 +53,10 @@ VARIANTS = {
     "source-only": Variant("plain"),
     "illume": Variant("illume"),
     "teacher-alone": Variant("mean-teacher"),
+    # The paper's ablations.
+    "illume-strength-1": Variant("illume", {"model.reversal.strength": 1.0}, pairs=("art",)),
+    "illume-0-safm": Variant("illume", _NO_ATTENTION[0] | _NO_ATTENTION[1], pairs=("art",)),
+    "illume-1-safm": Variant("illume", _NO_ATTENTION[1], pairs=("art",)),
+    "illume-3-safm": Variant("illume", third_block=True, pairs=("art",)),
+    "source-only-stock-heads": Variant("plain", STOCK_HEADS, pairs=("cells",)),
 }

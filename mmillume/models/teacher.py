@@ -60,7 +60,10 @@ class Teacher(nn.Module):
     def forward(self, found: Boxes, truth: Boxes) -> tuple[Boxes, Tensor]:
         """Labels made of the detections ``found``, and their number an image for each class."""
         bins = (found.scores * BINS).long().clamp(0, BINS - 1).flatten()
-        seen = self._members(found.labels).T @ F.one_hot(bins, BINS).float()
+        seen = (
+            self._members(found.labels).T
+            @ (bins[:, None] == torch.arange(BINS, device=bins.device)).float()
+        )
         self.histogram.lerp_(seen, 0.02)
         self.prior.lerp_(self._members(truth.labels).sum(0), 0.01)
         present = found.labels >= 0
