@@ -70,7 +70,8 @@ def attention_sheet(
                 {"domain": domain.name, "file": domain.dataset.path(index), "maps": figures}
             )
             tiles.append(to_picture(image, long_side))
-            maps.append({name: cv2.resize(own[name], tiles[-1].size) for name in own})
+            shown = dict(_for_display(*item) for item in own.items())
+            maps.append({name: cv2.resize(shown[name], tiles[-1].size) for name in shown})
     # One scale for each row, so that the domains can be compared.
     scales = {
         name: np.quantile(np.concatenate([own[name] for own in maps], None), [0.01, 0.99]).tolist()
@@ -83,7 +84,7 @@ def attention_sheet(
     titles = [
         f"{entry['domain']}: {short(os.path.basename(entry['file']), 18)}" for entry in entries
     ]
-    captions = [f"{name}, {low:.3g} to {high:.3g}" for name, (low, high) in scales.items()]
+    captions = [f"{name}, {low:.4g} to {high:.4g}" for name, (low, high) in scales.items()]
     sheet = grid([tiles, *rows], titles, ["image", *captions])
     return sheet, {"colour_scales": scales, "images": entries}
 
@@ -92,6 +93,13 @@ def overlay(picture: Image.Image, values: np.ndarray, low: float, high: float) -
     """Colour a picture by ``values`` (H, W), from dark at ``low`` to yellow at ``high``."""
     heat = matplotlib.colormaps["inferno"]((values - low) / (high - low or 1), bytes=True)
     return Image.blend(picture.convert("L").convert("RGB"), Image.fromarray(heat[..., :3]), 0.7)
+
+
+def _for_display(name: str, values: np.ndarray) -> tuple[str, np.ndarray]:
+    """Attention differs far more between images than within one, which would hide its pattern."""
+    if name.endswith(" attention"):
+        return f"{name} ÷ its mean in the image", values / (values.mean() or 1)
+    return name, values
 
 
 def _rms(values: Tensor, channels: int) -> Tensor:

@@ -19,14 +19,19 @@ from mmillume.models import UDADetector
 from mmillume.ops.boxes import area, clip
 
 
+def _halve(maps: Tensor) -> Tensor:
+    """Max-pool 2×2, keeping a last odd row or column. torch 2.1 cannot export ``ceil_mode``."""
+    return F.max_pool2d(F.pad(maps, [0, 1, 0, 1], value=float("-inf")), [2, 2], [2, 2])
+
+
 def attend_in_blocks(query: Tensor, key_value: Tensor, max_keys: int) -> Tensor:
     """Attention (Q, V) of ``query`` (Q, D) to the pooled ``key_value`` (1, D + V, H, W).
 
     It is scripted, so both loops stay loops. The second bounds the attention matrix to 32 MB.
     """
-    pooled = F.max_pool2d(key_value, [2, 2], [2, 2], ceil_mode=True)
+    pooled = _halve(key_value)
     while pooled.size(2) * pooled.size(3) > max_keys:
-        pooled = F.max_pool2d(pooled, [2, 2], [2, 2], ceil_mode=True)
+        pooled = _halve(pooled)
     cells = pooled.reshape(pooled.size(1), -1)
     key, value = cells[: query.size(1)], cells[query.size(1) :].transpose(0, 1)
     rows = 8388608 // cells.size(1)
@@ -69,10 +74,13 @@ class PortableDetector(nn.Module):
 
     def forward(self, image: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         sizes = torch._shape_as_tensor(image)[None, :2]
-        divisor = self.model.data_preprocessor.pad_size_divisor
+        settings = self.model.data_preprocessor
+        pixels = image.float().permute(2, 0, 1)[None]
+        pixels = pixels.flip(1) if settings._channel_conversion else pixels
+        divisor = settings.pad_size_divisor
         bottom, right = ((divisor - n % divisor) % divisor for n in image.shape[:2])
-        pixels = F.pad(image.float().permute(2, 0, 1)[None], (0, right, 0, bottom))
-        levels, _ = self.model.features(self.model.normalise(pixels, sizes), sizes)
+        images = F.pad((pixels - settings.mean) / settings.std, (0, right, 0, bottom))
+        levels, _ = self.model.features(images, sizes)
         return self._classify(levels, self._propose(levels, sizes), sizes)
 
     def _propose(self, levels: Sequence[Tensor], sizes: Tensor) -> Tensor:
