@@ -19,8 +19,9 @@ _INCIDENTAL = re.compile(
 )
 _LEGEND = (
     "Scores are in percent, at the last step: the mean over seeds ± their sample standard "
-    "deviation. Rows in italics are copied from the ILLUME paper, and were not measured here."
+    "deviation."
 )
+_QUOTED = " Rows in italics are copied from the ILLUME paper, and were not measured here."
 _CLIPART_HALF = (
     "**Not comparable** with the paper's Table 4, which scores all 1,000 Clipart images: "
     "this is the test half alone."
@@ -50,7 +51,8 @@ def results_table(folders: Iterable[str | Path]) -> str:
     if office:
         parts.append(f"### Office-31\n\nTop-1 accuracy.\n\n{_office_table(office)}")
     remarks = "\n".join(f"- {_text(remark)}" for remark in [*notes, *left_out])
-    return "\n\n".join(filter(None, [*parts, _LEGEND, remarks]))
+    legend = _LEGEND + _QUOTED * any("\n| *" in part for part in parts)
+    return "\n\n".join(filter(None, [*parts, legend, remarks]))
 
 
 def mean_and_spread(values: Sequence[float]) -> str:

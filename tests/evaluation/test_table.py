@@ -64,6 +64,7 @@ def test_last_step_mean_and_spread_beside_the_papers_row(write_run, tmp_path):
         "| mine | 10 | 1 | 30.0 | 30.0 |",
         f"| *{SIM10K}: the paper's, Table 3* |  |  | *53.1* | *53.1* |",
     ]
+    assert "not measured here" in table
     assert "Left out" not in table
 
 
@@ -120,7 +121,7 @@ def test_names_stay_text_and_a_class_without_objects_has_a_dash(write_run):
     table = results_table([folder])
     assert r"| car | \<b\>\|\_x\_ | mAP50 |" in table
     assert "| 40.0 | – | 40.0 |" in table
-    assert "Table 3" not in table  # the paper's row is for other classes
+    assert "paper" not in table  # the paper's row is for other classes
 
 
 def test_office31_directions_share_a_row(write_run, tmp_path):
