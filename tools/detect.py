@@ -36,7 +36,7 @@ def main() -> None:
     from mmillume.deploy.detect import detect
 
     outcome = detect(**vars(args))
-    print(f"Wrote {outcome.detections:,} detections in {outcome.images:,} images to {args.out}.")
+    print(f"Wrote {args.out}. Images: {outcome.images:,}. Detections: {outcome.detections:,}.")
     for note in outcome.notes:
         print(f"note: {note}", file=sys.stderr)
     if outcome.failures:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
+import numpy as np
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -18,6 +19,7 @@ from mmillume.datasets.labelled import make_palette
 
 DOMAIN_COLOURS = ("#f08c00", "#0c8599")  # source, target
 _SERIES = ("#1c64c8", "#e8590c", "#2b8a3e", "#9c36b5", "#c92a2a", "#0c8599", "#846358", "#d6336c")
+_MOST_POINTS = 200  # a longer curve is averaged down to this
 _STYLE = {
     "text.parse_math": False,
     "svg.fonttype": "none",  # the browser draws the text, in any script
@@ -81,7 +83,9 @@ def curve_chart(
         axes.axhline(chance, color="#868e96", linestyle="--", linewidth=0.9)
     for curve, colour in lines:
         marker = "o" if len(curve) <= 12 else ""
-        axes.plot([*curve], [*curve.values()], color=colour, linewidth=1.4, marker=marker, ms=3)
+        parts = np.array_split(np.array([*curve.items()]), min(len(curve), _MOST_POINTS))
+        steps, values = np.array([part.mean(axis=0) for part in parts]).T
+        axes.plot(steps, values, color=colour, linewidth=1.4, marker=marker, ms=3)
     axes.update_datalim([(0, 0)])  # so that the margin above is a share of the whole height
     axes.autoscale_view()
     axes.set(**{"xlim": (0, None), "ylim": (0, None), "xlabel": "step", **settings})

@@ -76,7 +76,7 @@ def distance_chart(models: Mapping[str, dict]) -> Figure:
         axes.margins(x=0.12)
         axes.set(title=title, ylim=(len(names) - 0.5, -0.5), xlim=(0, None))
         axes.grid(axis="x")
-    charts.legend(figure, list(models), colours, loc="outside lower right", ncols=3)
+    charts.legend(figure, list(models), colours, loc="outside lower right", ncols=2)
     return figure
 
 

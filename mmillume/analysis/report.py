@@ -2,6 +2,7 @@
 
 import base64
 import io
+import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -123,14 +124,16 @@ def _logged(runs: Sequence[Run]) -> dict[str, Any]:
 
 
 def _ranking(runs: Sequence[Run], ranked: Sequence[dict]) -> list[dict]:
-    """Add each checkpoint's run and step."""
+    """Add each checkpoint's run, step and bar length."""
     owners = {path.resolve(): (run, path) for run in runs for path in run.checkpoints}
-    rows = []
+    finite = [0, *filter(math.isfinite, (entry["score"] for entry in ranked))]
+    rows, span = [], (max(finite) - min(finite)) or 1
     for entry in ranked:
         # A run that is still training may have saved another checkpoint meanwhile.
         if found := owners.get(Path(entry["checkpoint"]).resolve()):
             run, path = found
-            rows.append(dict(run=run, path=path, step=step_of(path), score=entry["score"]))
+            bar = max(0, (entry["score"] - min(finite)) / span)
+            rows.append(dict(run=run, path=path, step=step_of(path), score=entry["score"], bar=bar))
     return rows
 
 

@@ -1,6 +1,7 @@
 """t-SNE of source and target features."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -52,7 +53,8 @@ def tsne_points(source: Features, target: Features, classes: Sequence[str], seed
 @charts.chart_style()
 def tsne_chart(models: Mapping[str, dict], classes: Sequence[str]) -> Figure:
     """A row of three plots for each model's ``tsne_points``."""
-    columns = min(len(classes), 8)
+    names = [charts.short(name) for name in classes]
+    columns = min(len(names), 135 // (max(map(len, names)) + 8))  # as many as fit the width
     legend_rows = -(-len(classes) // columns) if len(classes) <= _MOST_IN_LEGEND else 0
     figure = Figure((10.5, 3.4 * len(models) + 0.25 * legend_rows))
     by_domain = dict(zip((SOURCE, TARGET), charts.DOMAIN_COLOURS))
@@ -66,24 +68,29 @@ def tsne_chart(models: Mapping[str, dict], classes: Sequence[str]) -> Figure:
             ("Instances by class (● source, × target)", result["instances"], "class", by_class),
         ]
         for axes, (title, points, key, colours) in zip(row, panels):
-            for domain, marker in ((SOURCE, "o"), (TARGET, "x" if key == "class" else "o")):
-                own = [point for point in points if point["domain"] == domain]
-                axes.scatter(
-                    [point["x"] for point in own],
-                    [point["y"] for point in own],
-                    s=np.clip(8000 / max(1, len(points)), 7, 22),
-                    c=[colours[point[key]] for point in own],
-                    marker=marker,
-                    linewidths=0.9 * (marker == "x"),
-                    alpha=0.7,
-                    rasterized=True,
-                )
+            _scatter(axes, points, key, colours)
             axes.set(title=title, xticks=[], yticks=[])
             axes.spines[:].set_visible(True)
         row[0].set_ylabel(charts.short(name), fontsize=10)
     place = {"loc": "lower right", "bbox_to_anchor": (1.02, 0.98), "borderpad": 0.2, "ncols": 2}
     charts.legend(rows[0, 0], list(by_domain), charts.DOMAIN_COLOURS, **place)
     if legend_rows:
-        names = [charts.short(name, 130 // columns) for name in classes]
         charts.legend(figure, names, [*by_class.values()], loc="outside lower right", ncols=columns)
     return figure
+
+
+def _scatter(axes: Any, points: Sequence[dict], key: str, colours: Mapping[str, str]) -> None:
+    """Colour points by ``key``, in random order so that neither domain hides the other."""
+    mixed = [points[index] for index in np.random.default_rng(0).permutation(len(points))]
+    for crossed in (False, True):
+        own = [p for p in mixed if (key == "class" and p["domain"] == TARGET) == crossed]
+        axes.scatter(
+            [point["x"] for point in own],
+            [point["y"] for point in own],
+            s=np.clip(8000 / max(1, len(points)), 7, 22),
+            c=[colours[point[key]] for point in own],
+            marker="x" if crossed else "o",
+            linewidths=0.9 * crossed,
+            alpha=0.7,
+            rasterized=True,
+        )

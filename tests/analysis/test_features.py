@@ -89,3 +89,15 @@ def test_an_overlay_is_brighter_where_values_are_higher():
     grey = to_picture(np.full((1, 3, 3), 128, np.uint8))
     low, middle, high = np.asarray(overlay(grey, np.array([[0.0, 3, 9]]), 1, 5)).sum(axis=2)[0]
     assert low < middle < high
+
+
+@pytest.mark.gpu
+def test_a_gpu_gives_the_cpus_features_and_maps(predictor, trained_checkpoint):
+    models = predictor.model, Predictor(trained_checkpoint, device="cuda").model
+    source, target = open_domains(predictor, labels=False)
+    cpu, gpu = (collect_features(model, source, Sampling()) for model in models)
+    np.testing.assert_allclose(gpu.instances, cpu.instances, atol=0.02 * cpu.instances.max())
+    assert len(collect_features(models[1], target, Sampling(threshold=0)).labels)
+    cpu, gpu = (feature_maps(model, source.load(0)[0]) for model in models)
+    for name in cpu:
+        np.testing.assert_allclose(gpu[name], cpu[name], atol=0.02 * cpu[name].max())

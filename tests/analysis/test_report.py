@@ -12,7 +12,7 @@ from mmillume.analysis.run_folder import read_curves
 from mmillume.engine.checkpoints import write_checkpoint
 
 NAMES = ("<script>alert(1)</script>", "_$\\frac$ & 猫")
-FEW = "--images", 4, "--per-class", 3, "--examples", 1
+FEW = "--images", 4, "--per-class", 3, "--examples", 1, "--device", "cpu"
 
 
 class Page(HTMLParser):
@@ -106,6 +106,15 @@ def test_names_stay_text_and_no_target_label_is_needed(report, run_config, tiny_
         assert all(name in page.text[part] for part in ("pseudo-labels", "tsne", "distance"))
     assert '"><i>run' in page.text["ranking"] and "target/<b>" in page.text["detections"]
     assert "no scores" in page.text["scores"] and "stand in" in page.text["distance"]
+
+
+def test_score_all_scores_every_checkpoint(report, trained_checkpoint, tmp_path):
+    (tmp_path / "run").mkdir()
+    for name in ("iter_120.pth", "iter_160.pth", "iter_200.pth"):
+        shutil.copy(trained_checkpoint.with_name(name), tmp_path / "run")
+    page = report(tmp_path / "run", "--score-all", "--after", tmp_path / "run/iter_160.pth", *FEW)
+    assert len(re.findall(r"iter_\d+\.pth \S+ \d+\.\d", page.text["ranking"])) == 3
+    assert "Before: run/iter_120.pth After: run/iter_160.pth" in page.text["distance"]
 
 
 def test_the_logs_are_reported_when_the_data_is_gone(report, run_config, tmp_path, capsys):

@@ -1,6 +1,13 @@
 import pytest
+import torch
 
 from mmillume.deploy.export import export
+
+
+@pytest.fixture(autouse=True)
+def no_gpu(monkeypatch):
+    """ONNX runs on the CPU, and a GPU rounds too differently for these comparisons."""
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 @pytest.fixture(scope="session")
