@@ -85,7 +85,8 @@ def curve_chart(
         marker = "o" if len(curve) <= 12 else ""
         parts = np.array_split(np.array([*curve.items()]), min(len(curve), _MOST_POINTS))
         steps, values = np.array([part.mean(axis=0) for part in parts]).T
-        axes.plot(steps, values, color=colour, linewidth=1.4, marker=marker, ms=3)
+        # Unclipped and above the axis, so that a curve at zero is seen.
+        axes.plot(steps, values, c=colour, lw=1.4, marker=marker, ms=3, clip_on=False, zorder=3)
     axes.update_datalim([(0, 0)])  # so that the margin above is a share of the whole height
     axes.autoscale_view()
     axes.set(**{"xlim": (0, None), "ylim": (0, None), "xlabel": "step", **settings})
