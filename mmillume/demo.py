@@ -71,7 +71,7 @@ def run_demo(folder: Path, seed: int = 0, steps: int | None = None) -> dict[str,
 
 def _configure(recipe: str, folder: Path, seed: int, steps: int | None) -> Config:
     config = Config.fromfile(CONFIGS / "demo" / f"{recipe}.py")
-    config.work_dir = config.visualizer.name = str(folder / recipe)  # or both runs share one
+    config.work_dir = str(folder / recipe)
     config.randomness.seed = seed
     config.train_cfg.max_iters = steps or config.train_cfg.max_iters
     config.val_dataloader = config.val_evaluator = config.val_cfg = None
