@@ -22,7 +22,7 @@ def find_config(name: str | Path) -> Path:
     for shipped in CONFIGS.rglob("*.py"):
         if str(name) in (shipped.name, shipped.stem):
             return shipped
-    raise UserError(f"No config {name}. Give a file, or a name from `mim search mmillume`.")
+    raise UserError(f"No config {name}. Give a file, or the name of one in {CONFIGS}.")
 
 
 @contextmanager

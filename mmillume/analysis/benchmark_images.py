@@ -16,7 +16,8 @@ def use_made_up_images(config: Config, sizes: Sequence[tuple[int, int]], folder:
     """Write PNGs of these (width, height) ``sizes``, and make them both of the config's domains."""
     generator = np.random.default_rng(0)
     classes = config.model.classes = config.model.classes or ("object",)
-    images, annotations = [], []
+    images: list[dict] = []
+    annotations: list[dict] = []
     for number, (width, height) in enumerate(list(sizes) * IMAGES_A_SIZE):
         # Smooth colour with a little noise compresses, and decodes, about as a photograph does.
         smooth = cv2.resize(generator.integers(0, 248, (12, 12, 3), np.uint8), (width, height))
@@ -48,6 +49,6 @@ def use_made_up_images(config: Config, sizes: Sequence[tuple[int, int]], folder:
 def configured_size(config: Config) -> tuple[int, int]:
     """The (width, height) of a 2:1 image after the config's resizing."""
     steps = config.train_dataloader.dataset.source.pipeline
-    resize = next((step for step in steps if step["type"] == "PrepareImage"), {})
+    resize: dict = next((step for step in steps if step["type"] == "PrepareImage"), {})
     short = resize.get("short_side", 600)
     return min(2 * short, resize.get("long_side", 1000) or 2 * short), short

@@ -18,26 +18,26 @@ class WeightAverage(Generic[Model]):
         self.span = span
         self.model = copy.deepcopy(student).requires_grad_(False)
         self.model.eval()
-        pairs = zip(self.model.parameters(), student.parameters())
-        moving = [pair for pair in pairs if pair[1].requires_grad]
-        moving += zip(self.model.buffers(), student.buffers())
-        self._pairs = [(mean.detach(), value.detach()) for mean, value in moving]
-        self._floats, self._counters = (
-            tuple(zip(*(pair for pair in self._pairs if pair[0].is_floating_point() == floating)))
-            for floating in (True, False)
-        )
+        own = self.model.state_dict()
+        frozen = {name for name, value in student.named_parameters() if not value.requires_grad}
+        self._pairs = [(own[k], v) for k, v in student.state_dict().items() if k not in frozen]
 
     def update(self, step: int, max_steps: int) -> None:
         """Follow the student; closely at first, so that the random start is soon forgotten."""
         rate = min(1.0, max(1 / (self.span * max_steps), 5 / (step + 5)))
-        torch._foreach_lerp_(*self._floats, rate)
-        if self._counters:
-            torch._foreach_copy_(*self._counters)
+        torch._foreach_lerp_(*self._split(floating=True), rate)
+        means, counters = self._split(floating=False)
+        if means:
+            torch._foreach_copy_(means, counters)
+
+    def _split(self, floating: bool) -> tuple[list[Tensor], list[Tensor]]:
+        pairs = [pair for pair in self._pairs if pair[0].is_floating_point() == floating]
+        return [mean for mean, _ in pairs], [value for _, value in pairs]
 
     def swap(self) -> None:
         """Exchange the student's values with the average's, in place, as graphs require."""
         for mean, value in self._pairs:
-            held: Tensor = mean.clone()
+            held = mean.clone()
             mean.copy_(value)
             value.copy_(held)
 

@@ -4,19 +4,20 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmillume.engine.average import WeightAverage
 from mmillume.errors import UserError
 from mmillume.models import AdaptiveModel, UDADetector
 from mmillume.models.augment import Augment
+from mmillume.models.balance import Balance
 from mmillume.models.batch import Batch
 from mmillume.models.detector import PSEUDO
 from mmillume.models.teacher import Teacher
 
 
 class Recipe:
-    """The config's ``augment``, ``average`` and ``teacher``; None leaves an ingredient out."""
+    """The config's ``augment``, ``average``, ``teacher`` and ``balance``. None leaves one out."""
 
     def __init__(
         self,
@@ -24,17 +25,21 @@ class Recipe:
         augment: dict | None = None,
         average: dict | None = None,
         teacher: dict | None = None,
+        balance: dict | None = None,
     ) -> None:
         self.model = model
         self.augment = None if augment is None else Augment(**augment)
         self.average: WeightAverage[Any] | None = None
-        self.teacher = None
+        self.teacher = self.balance = None
+        classes, device = len(model.classes), model.class_names.device
+        if balance is not None:
+            self.balance = Balance(classes, **balance).to(device)
         if average is not None:
             self.average = WeightAverage(model, **average)
         if teacher is not None:
             if average is None or not isinstance(model, UDADetector):
                 raise UserError("A teacher is a detector's weight average: set average = dict().")
-            self.teacher = Teacher(len(model.classes), **teacher).to(model.class_names.device)
+            self.teacher = Teacher(classes, **teacher).to(device)
 
     def teaches(self, progress: float) -> bool:
         """Whether the burn-in is over."""
@@ -55,6 +60,10 @@ class Recipe:
             batch = batch._replace(pseudo=pseudo)
             counts = {f"pseudo_labels/{name}": n for name, n in zip(model.classes, per_class)}
             counts["pseudo_labels"] = per_class.sum()
+        if self.balance is not None:
+            self.balance.count(batch.truth)
+            weighted = batch.pseudo and self.balance(batch.pseudo)
+            batch = batch._replace(truth=self.balance(batch.truth), pseudo=weighted)
         if self.augment is not None:
             batch = self.augment(batch, model.data_preprocessor.mean, model.data_preprocessor.std)
         if not (teach or model.aligns):
@@ -80,18 +89,25 @@ class Recipe:
         if self.average is not None:
             self.model.load_state_dict(self.average.model.state_dict())
 
+    def statistics(self) -> list[Tensor]:
+        """The running counts that the ranks share."""
+        parts = (part for part in (self.teacher, self.balance) if part is not None)
+        return [counts for part in parts for counts in part.state_dict().values()]
+
+    def _stateful(self) -> dict[str, nn.Module]:
+        student = None if self.average is None else self.model
+        parts = {"student": student, "teacher": self.teacher, "balance": self.balance}
+        return {name: part for name, part in parts.items() if part is not None}
+
     def state_dict(self) -> dict[str, dict]:
         """What a resume needs beyond the scored weights."""
-        parts = {"student": self.average and self.model, "teacher": self.teacher}
-        return {name: part.state_dict() for name, part in parts.items() if part is not None}
+        return {name: part.state_dict() for name, part in self._stateful().items()}
 
     def load_state_dict(self, state: dict[str, dict]) -> None:
-        if state.keys() != self.state_dict().keys():
+        if state.keys() != self._stateful().keys():
             raise UserError(
-                "The checkpoint was trained with another `average` or `teacher`. Resume with its "
-                "own config, or start a new run from its weights with load_from."
+                "The checkpoint was trained with another `average`, `teacher` or `balance`. Resume "
+                "with its own config, or start a new run from its weights with load_from."
             )
-        if self.average is not None:
-            self.model.load_state_dict(state["student"])
-        if self.teacher is not None:
-            self.teacher.load_state_dict(state["teacher"])
+        for name, part in self._stateful().items():
+            part.load_state_dict(state[name])

@@ -30,6 +30,9 @@ _RUN_NUMBERS = itertools.count(1)
 class UDARunner(Runner):
     """Runs an ``AdaptiveModel`` with ``UDATrainLoop``."""
 
+    _resume: bool | str  # "latest" takes the folder's last checkpoint even if load_from is set
+    _load_from: str | None
+
     def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
         # MMEngine shares one logger and one visualizer among a process's runs of the same name.
         name = f"{experiment_name or 'run'}{next(_RUN_NUMBERS)}"
@@ -62,7 +65,7 @@ class UDARunner(Runner):
     @cached_property
     def recipe(self) -> Recipe:
         """Built at first use, which is after the model has its starting weights."""
-        return Recipe(self.model, *map(self.cfg.get, ("augment", "average", "teacher")))
+        return Recipe(self.model, *map(self.cfg.get, ("augment", "average", "teacher", "balance")))
 
     def train(self) -> nn.Module:
         validation = None if self.val_loop is None else self.val_dataloader.dataset

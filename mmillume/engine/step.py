@@ -70,7 +70,7 @@ class TrainingStep:
         self._statistics = [b for m in learning for b in m.buffers() if b.is_floating_point()]
         wanted = model.speed.compile
         wanted = max_steps >= COMPILE_FROM_STEPS if wanted is None else wanted
-        blocks = model.neck.blocks if wanted and not kernel_problem(self.device) else []
+        blocks = list(model.neck.blocks) if wanted and not kernel_problem(self.device) else []
         self._compiled = {block: torch.compile(block.forward, dynamic=False) for block in blocks}
         self._compiled_for: tuple[int, int] | None = None
 
@@ -104,8 +104,9 @@ class TrainingStep:
             else:
                 names, values, gradients = self.graphs.run(function, inputs, teach)
 
-        shared = [] if self.recipe.teacher is None else list(self.recipe.teacher.buffers())
-        all_reduce_params([values, *gradients, *self._statistics, *shared], op="mean")
+        all_reduce_params(
+            [values, *gradients, *self._statistics, *self.recipe.statistics()], op="mean"
+        )
         norm = self.optimizer.step(values[0], gradients)
         for statistic, old in zip(self._statistics, before):
             statistic.copy_(torch.where((norm + values[0]).isfinite(), statistic, old))

@@ -94,7 +94,7 @@ class AdaptiveModel(BaseModel):
     def graph_problem(self) -> str | None:
         """Why this model cannot be replayed as a CUDA graph, or None if it can."""
         if not self.speed.graph:
-            return "switched off"
+            return "model.speed.graph is off"
         return kernel_problem(self.class_names.device) or self.head_problem()
 
     def normalise(self, pixels: Tensor, sizes: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from mmdet.registry import MODELS
@@ -103,7 +104,7 @@ class SAFMNeck(BaseModule):
         """
         verdicts: list[Verdict] = []
 
-        def insert(block: SAFM, stage: nn.Module, inputs: object, features: Tensor) -> Tensor:
+        def insert(block: Any, stage: nn.Module, inputs: object, features: Tensor) -> Tensor:
             if block.attention is None and strength is None:
                 return features
             stride = round(int(images.shape[-1]) / int(features.shape[-1]))

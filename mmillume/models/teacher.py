@@ -4,15 +4,38 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmillume.ops.boxes import EMPTY, UNSURE, Boxes
+from mmillume.models.detector import UDADetector
+from mmillume.ops.boxes import EMPTY, UNSURE, Boxes, area, class_members, intersection
+from mmillume.ops.nms import nms
 
-BINS = 50
+_MEMORY = 30  # steps that the histogram of scores remembers
+_SMALL = 3  # an object is small if its side is under this many cells of the finest level
+_SAME_OBJECT = 0.7  # the IoU above which two detections of different classes compete
 
 
 class Teacher(nn.Module):
-    """The config's ``teacher``."""
+    """The config's ``teacher``.
 
-    histogram: Tensor
+    A class that the shift hits hard never reaches a fixed threshold, so all of its objects would be
+    taught as background. Each class's thresholds therefore sink until it has its ``quota``.
+
+    Args:
+        start: The share of the schedule before the first pseudo-label: the burn-in.
+        threshold: Detections from this score up become labels.
+        unsure: Those from this score up are at least not taught as background. None: they are.
+        quota: The least labels, and the least unsure boxes, that a class gets, as multiples of
+            its expected number: its share of the source's objects, applied to the number that the
+            teacher finds. None keeps the thresholds fixed.
+        floor: No label scores less, so a class that the target lacks is not made up.
+        learn_boxes: Whether the student also learns the labels' coordinates.
+        weight: The weight of the losses on pseudo-labels.
+        zoom: Small objects are also looked for in the image enlarged by this factor, if the model
+            has anchors for any.
+    """
+
+    edges: Tensor  # (B,) scores, evenly spaced as logits
+    above: Tensor  # (C, B) a running count of each class's detections at or above each edge
+    prior: Tensor  # (C,) the source objects seen
 
     def __init__(
         self,
@@ -20,54 +43,68 @@ class Teacher(nn.Module):
         start: float = 1 / 3,
         threshold: float = 0.8,
         unsure: float | None = None,
-        adapt: str | None = None,
-        floor: float = 0.3,
+        quota: tuple[float, float] | None = None,
+        floor: float = 0.1,
         learn_boxes: bool = False,
         weight: float = 1.0,
-        zoom: float = 1.0,
+        zoom: float | None = None,
     ) -> None:
         super().__init__()
         self.start, self.threshold, self.unsure = start, threshold, unsure
-        self.adapt, self.floor, self.learn_boxes, self.weight = adapt, floor, learn_boxes, weight
+        self.quota, self.floor, self.learn_boxes, self.weight = quota, floor, learn_boxes, weight
         self.zoom = zoom
-        self.register_buffer("histogram", torch.zeros(num_classes, BINS))
+        self.register_buffer("edges", torch.linspace(-5, 5, 101).sigmoid(), persistent=False)
+        self.register_buffer("above", torch.zeros(num_classes, len(self.edges)))
         self.register_buffer("prior", torch.zeros(num_classes))
 
-    def look(self, model, images: Tensor, sizes: Tensor) -> Boxes:
-        if self.zoom == 1:
-            return model.detect(images, sizes)
+    def look(self, model: UDADetector, images: Tensor, sizes: Tensor) -> Boxes:
+        """What ``model`` detects in ``images``, with a closer look for small objects."""
+        found, anchors = model.detect(images, sizes), model.rpn_head.prior_generator
+        small = _SMALL * anchors.strides[0][0]
+        if self.zoom is None or anchors.base_sizes[0] * min(anchors.scales.tolist()) >= small:
+            return found
         images = F.interpolate(images, scale_factor=self.zoom, mode="bilinear")
-        images = F.pad(images, (0, -images.shape[3] % 32, 0, -images.shape[2] % 32))
-        found = model.detect(images, (sizes * self.zoom).long())
-        return found._replace(xyxy=found.xyxy / self.zoom)
-
-    def thresholds(self) -> Tensor:
-        edges = torch.arange(BINS, device=self.histogram.device) / BINS
-        if not self.adapt:
-            return torch.full_like(self.prior, self.threshold)
-        above = self.histogram.flip(1).cumsum(1).flip(1)
-        wanted = (self.histogram * (edges + 0.5 / BINS)).sum(1)
-        if self.adapt == "prior":
-            wanted = wanted.sum() * self.prior / self.prior.sum().clamp(min=1e-6)
-        found = (above > wanted[:, None]).sum(1) / BINS
-        return found.clamp(self.floor, self.threshold)
-
-    def _members(self, labels: Tensor) -> Tensor:
-        return (
-            labels.flatten()[:, None] == torch.arange(len(self.prior), device=labels.device)
-        ).float()
+        divisor = model.data_preprocessor.pad_size_divisor
+        images = F.pad(images, (0, -images.shape[3] % divisor, 0, -images.shape[2] % divisor))
+        xyxy, labels, scores = model.detect(images, (sizes * self.zoom).long())
+        xyxy = xyxy / self.zoom
+        close = Boxes(xyxy, torch.where(area(xyxy) < small**2, labels, EMPTY), scores)
+        both = Boxes(*(torch.cat(fields, dim=1) for fields in zip(found, close)))
+        return nms(both, model.roi_head.test_cfg["nms"]["iou_threshold"], -1)
 
     def forward(self, found: Boxes, truth: Boxes) -> tuple[Boxes, Tensor]:
         """Labels made of the detections ``found``, and their number an image for each class."""
-        bins = (found.scores * BINS).long().clamp(0, BINS - 1).flatten()
-        seen = (
-            self._members(found.labels).T
-            @ (bins[:, None] == torch.arange(BINS, device=bins.device)).float()
+        limits = [torch.full_like(self.prior, x) for x in (self.threshold, self.unsure or 2.0)]
+        if self.quota is not None:
+            found = _best_class(found)
+            self._count(found, truth)
+            lowered = [self._score_for(multiple) for multiple in self.quota]
+            limits = list(
+                map(torch.minimum, limits, [lowered[0].clamp(min=self.floor), lowered[1]])
+            )
+        sure, doubted = (
+            (found.labels >= 0) & (found.scores >= limit[found.labels.clamp(min=0)])
+            for limit in limits
         )
-        self.histogram.lerp_(seen, 0.02)
-        self.prior.lerp_(self._members(truth.labels).sum(0), 0.01)
-        present = found.labels >= 0
-        sure = present & (found.scores >= self.thresholds()[found.labels.clamp(min=0)])
-        doubted = present & (found.scores >= (self.unsure or 2.0))
         labels = torch.where(sure, found.labels, torch.where(doubted, UNSURE, EMPTY))
-        return found._replace(labels=labels), self._members(labels).sum(0) / len(labels)
+        per_class = class_members(labels, len(self.prior)).sum(1) / len(labels)
+        return Boxes(found.xyxy, labels, torch.ones_like(found.scores)), per_class
+
+    def _count(self, found: Boxes, truth: Boxes) -> None:
+        reached = (found.scores.flatten()[:, None] >= self.edges).float()
+        self.above.lerp_(class_members(found.labels, len(self.prior)) @ reached, 1 / _MEMORY)
+        self.prior.add_(class_members(truth.labels, len(self.prior)).sum(1))
+
+    def _score_for(self, multiple: float) -> Tensor:
+        """The score (C,) that this ``multiple`` of each class's expected number reaches."""
+        objects = self.above[:, len(self.edges) // 2].sum()  # those that score 0.5
+        wanted = multiple * objects * self.prior / self.prior.sum().clamp(min=1)
+        return torch.where(self.above < wanted[:, None], self.edges, 1).amin(1)
+
+
+def _best_class(found: Boxes) -> Boxes:
+    """Keep one class for each object, so that a low threshold cannot claim another's objects."""
+    shared, areas = intersection(found.xyxy, found.xyxy), area(found.xyxy)
+    same = shared > _SAME_OBJECT * (areas[:, :, None] + areas[:, None] - shared)
+    beaten = (same & (found.scores[:, None] > found.scores[:, :, None])).any(dim=2)
+    return found._replace(labels=torch.where(beaten, EMPTY, found.labels))

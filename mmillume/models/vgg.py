@@ -7,6 +7,8 @@ from mmdet.models.roi_heads import Shared2FCBBoxHead
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
+from mmillume.ops.graphs import GRAPH_KERNELS
+
 
 class _FusedConvReLU(torch.autograd.Function):
     """A 3×3 convolution, its bias and its ReLU as one cuDNN kernel."""
@@ -38,7 +40,7 @@ class ConvReLU(nn.Conv2d):
         nn.init.zeros_(self.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda and torch.is_autocast_enabled():
+        if x.is_cuda and GRAPH_KERNELS.get() and torch.is_autocast_enabled():
             operands = (x, self.weight, self.get_parameter("bias"))
             return _FusedConvReLU.apply(*(operand.bfloat16() for operand in operands))
         return super().forward(x).relu_()

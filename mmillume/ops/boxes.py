@@ -21,7 +21,7 @@ class Boxes(NamedTuple):
 
     xyxy: Tensor  # (N, G, 4) float
     labels: Tensor  # (N, G) long: a class, or one of the marks above
-    scores: Tensor  # (N, G) float
+    scores: Tensor  # (N, G) float: a detection's confidence, or a label's weight in the losses
 
     def images(self, which: slice) -> "Boxes":
         """The boxes of some of the images."""
@@ -51,6 +51,11 @@ def take(values: Tensor, index: Tensor) -> Tensor:
     if values.dim() == 3:
         index = index[..., None].expand(-1, -1, values.shape[2])
     return values.gather(1, index)
+
+
+def class_members(labels: Tensor, num_classes: int) -> Tensor:
+    """Whether each of ``labels`` is of each class, as (classes, labels) numbers."""
+    return (torch.arange(num_classes, device=labels.device)[:, None] == labels.flatten()).float()
 
 
 def area(xyxy: Tensor) -> Tensor:

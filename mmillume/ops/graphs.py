@@ -1,7 +1,9 @@
 """Replaying a function of fixed-shape tensors as CUDA graphs."""
 
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -9,6 +11,18 @@ from torch import Tensor
 
 MAX_GRAPHS = 64
 Result = TypeVar("Result")
+# Whether the Triton NMS, without which nothing can be captured, and fused convolutions are in use.
+GRAPH_KERNELS = ContextVar("graph_kernels", default=False)
+
+
+@contextmanager
+def graph_kernels() -> Iterator[None]:
+    """Set ``GRAPH_KERNELS`` within the block."""
+    token = GRAPH_KERNELS.set(True)
+    try:
+        yield
+    finally:
+        GRAPH_KERNELS.reset(token)
 
 
 class _Graph(NamedTuple):
@@ -42,7 +56,7 @@ class GraphCache:
         ``variant`` stands for everything but the inputs that changes what ``function`` does.
         """
         key = (variant, *(tensor.shape for tensor in inputs))
-        with torch.cuda.device_of(inputs[0]):
+        with torch.cuda.device_of(inputs[0]), graph_kernels():
             if key not in self._graphs:
                 if key not in self._seen or len(self) >= MAX_GRAPHS:
                     self._seen.add(key)

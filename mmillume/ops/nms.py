@@ -7,6 +7,7 @@ import torchvision
 from torch import Tensor
 
 from mmillume.ops.boxes import EMPTY, Boxes, take
+from mmillume.ops.graphs import GRAPH_KERNELS
 
 
 def nms(candidates: Boxes, iou_threshold: float, limit: int) -> Boxes:
@@ -54,7 +55,7 @@ def _suppress(xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, li
 
     The boxes are sorted, best first.
     """
-    if xyxy.is_cuda and triton_problem() is None:
+    if GRAPH_KERNELS.get():
         from mmillume.ops.nms_kernel import suppress
 
         return suppress(xyxy, labels, counts, threshold, limit)

@@ -29,11 +29,9 @@ def roi_align(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: i
     corners = xyxy / stride - 0.5
     rows = _axis_weights(corners[..., 1], corners[..., 3], height, size, samples)
     columns = _axis_weights(corners[..., 0], corners[..., 2], width, size, samples)
-    pixels = features.permute(0, 2, 3, 1)
-    if features.is_cuda:  # tensor cores want inner sizes that divide by 8
-        rows, columns = F.pad(rows, (0, -height % 8)), F.pad(columns, (0, -width % 8))
-        pixels = F.pad(pixels, (0, 0, 0, -width % 8, 0, -height % 8))
-    pixels = pixels.flatten(2)
+    # Tensor cores want inner sizes that divide by 8.
+    rows, columns = F.pad(rows, (0, -height % 8)), F.pad(columns, (0, -width % 8))
+    pixels = F.pad(features.permute(0, 2, 3, 1), (0, 0, 0, -width % 8, 0, -height % 8)).flatten(2)
 
     def pool(rows: Tensor, columns: Tensor) -> Tensor:
         strips = (rows.flatten(1, 2) @ pixels).view(*rows.shape[:3], -1, channels)

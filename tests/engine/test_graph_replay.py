@@ -67,7 +67,7 @@ def test_a_graphed_run_resumes_and_scores_its_checkpoints(
     trained_checkpoint, run_config, logged, tmp_path
 ):
     run = {"train_cfg": dict(max_iters=12, val_interval=4), "default_hooks.checkpoint.interval": 4}
-    run |= {"param_scheduler": [], "train_dataloader.num_workers": 1}
+    run |= {"param_scheduler": [], "train_dataloader.num_workers": 1, "model.speed.graph": True}
     RUNNERS.build(run_config(tmp_path / "a", run | {"load_from": str(trained_checkpoint)})).train()
     resume = {"resume": True, "load_from": str(tmp_path / "a/iter_4.pth")}
     runner = RUNNERS.build(run_config(tmp_path / "b", run | resume))

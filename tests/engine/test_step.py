@@ -35,7 +35,7 @@ def run_without_values(tiny_config, tiny_model, make_step, make_items):
     """Take a whole ILLUME++ step on tensors that have shapes but no values."""
 
     def run(**model):
-        recipe = {key: tiny_config()[key] for key in ("augment", "average", "teacher")}
+        recipe = {key: tiny_config()[key] for key in ("augment", "average", "teacher", "balance")}
         step, data = make_step(tiny_model(**model), **recipe), pack_batch(make_items())
         step.graphs = EagerGraphs()
         step(data, 9)

@@ -3,6 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from mmillume.models.vgg import ConvReLU
+from mmillume.ops.graphs import graph_kernels
 
 
 @pytest.mark.gpu
@@ -13,7 +14,7 @@ def test_fused_layer_equals_convolution_and_relu(channels, layout):
     torch.nn.init.normal_(layer.bias, std=0.3)
     x = torch.randn(2, channels, 19, 38, device="cuda").contiguous(memory_format=layout)
     operands = (x.requires_grad_(), layer.weight, layer.bias)
-    with torch.autocast("cuda", torch.bfloat16):
+    with torch.autocast("cuda", torch.bfloat16), graph_kernels():
         fused = layer(x)
     assert "FusedConvReLU" in fused.grad_fn.name()
     plain = F.conv2d(*(operand.double() for operand in operands), padding=1)

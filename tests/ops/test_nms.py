@@ -1,8 +1,11 @@
+from contextlib import nullcontext
+
 import pytest
 import torch
 import torchvision
 
 from mmillume.ops.boxes import EMPTY, Boxes
+from mmillume.ops.graphs import graph_kernels
 from mmillume.ops.nms import nms, triton_problem
 
 
@@ -26,8 +29,13 @@ def torchvision_survivors(xyxy, labels, scores, threshold):
     return sorted(kept, key=ranks.tolist().__getitem__)
 
 
+def nms_on(device, boxes, threshold, limit):
+    with graph_kernels() if device.type == "cuda" else nullcontext():
+        return nms(Boxes(*(field.to(device) for field in boxes)), threshold, limit)
+
+
 def check(boxes, threshold, limit, device):
-    found = nms(Boxes(*(field.to(device) for field in boxes)), threshold, limit)
+    found = nms_on(device, boxes, threshold, limit)
     slots = boxes.labels.shape[1]
     assert found.labels.shape[1] == (slots if limit < 0 else min(limit, slots))
     for image, fields in enumerate(zip(*boxes)):
@@ -63,7 +71,7 @@ def test_a_suppressed_box_suppresses_no_other(device):
     left = torch.arange(300.0)[None] * 2  # each overlaps only its neighbours enough
     xyxy = torch.stack([left, left * 0, left + 10, left * 0 + 10], dim=2)
     chain = Boxes(xyxy, torch.zeros(1, 300, dtype=torch.long), 1 - left / 1000)
-    found = nms(Boxes(*(field.to(device) for field in chain)), 0.5, 150)
+    found = nms_on(device, chain, 0.5, 150)
     assert torch.equal(found.xyxy.cpu(), xyxy[:, ::2])
 
 

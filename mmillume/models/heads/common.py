@@ -13,8 +13,8 @@ from mmdet.models.task_modules import (
 )
 from torch import Tensor, nn
 
-from mmillume.ops.boxes import Boxes
-from mmillume.ops.matching import MatchRule
+from mmillume.ops.boxes import Boxes, take
+from mmillume.ops.matching import Matches, MatchRule
 
 Levels = Sequence[Tensor]
 Losses = dict[str, Tensor]
@@ -87,7 +87,13 @@ def first_unsupported(
     return next((f"{type(head).__name__} has no batched form of this {n}" for n in names), None)
 
 
-def weighted_sum(loss: nn.Module, prediction: Tensor, target: Tensor, counted: Tensor) -> Tensor:
-    """Sum an MMDetection loss over the ``counted`` (R,) rows. Its own weighting synchronises."""
+def loss_weights(drawn: Matches, truth: Boxes) -> tuple[Tensor, Tensor]:
+    """The weights (N * R,) of the drawn candidates in the class loss and in the box loss."""
+    positive = (drawn.positive * take(truth.scores, drawn.slot)).flatten()
+    return positive + drawn.negative.flatten(), positive
+
+
+def weighted_sum(loss: nn.Module, prediction: Tensor, target: Tensor, weights: Tensor) -> Tensor:
+    """Sum an MMDetection loss over rows with ``weights`` (R,). Its own weighting synchronises."""
     losses = loss(prediction, target, reduction_override="none")
-    return (losses.view(len(counted), -1) * counted[:, None]).sum()
+    return (losses.view(len(weights), -1) * weights[:, None]).sum()

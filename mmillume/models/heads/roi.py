@@ -64,7 +64,7 @@ class BatchedRoIHead(StandardRoIHead):
             outputs = self._classify(torch.cat(pooled))
         counts = [len(part) for part in pooled]
         logits, deltas = (output.split(counts) for output in outputs)
-        losses = [self._loss(*draw, *rest) for draw, *rest in zip(drawn, truths, logits, deltas)]
+        losses = list(map(self._loss, drawn, truths, logits, deltas))
         if embed is None:
             return losses, None
         return losses, hidden[0][-counts[-1] :].unflatten(0, embed.labels.shape)
@@ -121,17 +121,18 @@ class BatchedRoIHead(StandardRoIHead):
         return take(xyxy, index), drawn
 
     def _loss(
-        self, rois: Tensor, drawn: Matches, truth: Boxes, logits: Tensor, deltas: Tensor
+        self, draw: tuple[Tensor, Matches], truth: Boxes, logits: Tensor, deltas: Tensor
     ) -> Losses:
-        head = self.bbox_head
+        head, (rois, drawn) = self.bbox_head, draw
         positive, counted = drawn.positive.flatten(), (drawn.positive | drawn.negative).flatten()
         labels = torch.where(positive, take(truth.labels, drawn.slot).flatten(), head.num_classes)
         wanted = self.coder.encode(rois, take(truth.xyxy, drawn.slot)).flatten(0, 1)
         deltas = deltas.view(len(deltas), -1, 4)
         deltas = take(deltas, labels.clamp(max=deltas.shape[1] - 1)[:, None])[:, 0]
         count = counted.sum().clamp(min=1)
+        for_class, for_box = common.loss_weights(drawn, truth)
         return {
-            "loss_cls": common.weighted_sum(head.loss_cls, logits, labels, counted) / count,
+            "loss_cls": common.weighted_sum(head.loss_cls, logits, labels, for_class) / count,
             "acc": 100 * ((logits.argmax(dim=1) == labels) & counted).sum() / count,
-            "loss_bbox": common.weighted_sum(head.loss_bbox, deltas, wanted, positive) / count,
+            "loss_bbox": common.weighted_sum(head.loss_bbox, deltas, wanted, for_box) / count,
         }

@@ -85,11 +85,13 @@ class BatchedRPNHead(RPNHead):
         logits, deltas = take(logits, index).float(), take(deltas, index).float().flatten(0, 1)
         # As in MMDetection, an image counts for at least one positive and one negative.
         count = drawn.positive.sum(1).clamp(min=1).sum() + drawn.negative.sum(1).clamp(min=1).sum()
-        positive, counted = drawn.positive.flatten(), (drawn.positive | drawn.negative).flatten()
-        objectness = common.weighted_sum(self.loss_cls, logits.flatten(), positive.long(), counted)
+        positive, (for_class, for_box) = drawn.positive.flatten(), common.loss_weights(drawn, truth)
+        objectness = common.weighted_sum(
+            self.loss_cls, logits.flatten(), positive.long(), for_class
+        )
         return {
             "loss_rpn_cls": objectness / count,
-            "loss_rpn_bbox": common.weighted_sum(self.loss_bbox, deltas, wanted, positive) / count,
+            "loss_rpn_bbox": common.weighted_sum(self.loss_bbox, deltas, wanted, for_box) / count,
         }
 
     def _propose(

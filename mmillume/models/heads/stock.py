@@ -31,7 +31,7 @@ def _float_outputs(*modules: nn.Module) -> Iterator[None]:
 def _scalars(losses: dict[str, Any]) -> Losses:
     """Sum each loss over its levels, as MMEngine's ``parse_losses`` does."""
     return {
-        name: sum(part.mean() for part in value) if isinstance(value, list) else value.mean()
+        name: torch.stack([p.mean() for p in (value if isinstance(value, list) else [value])]).sum()
         for name, value in losses.items()
     }
 
