@@ -85,7 +85,7 @@ model = dict(
     speed=dict(bf16=False),  # the same arithmetic on every CPU
 )
 
-augment = dict(flip=0.5, restyle=0.5, colour=0.4)
+augment = dict(flip=0.5, restyle=0.5, colour=0.8)
 average = dict(span=0.1)
 teacher = dict(start=0.5, threshold=0.8, unsure=0.3)
 

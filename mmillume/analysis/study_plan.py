@@ -53,6 +53,11 @@ VARIANTS = {
     "source-only": Variant("plain"),
     "illume": Variant("illume"),
     "teacher-alone": Variant("mean-teacher"),
+    # One ingredient less.
+    "fair-no-balance": Variant("source-only", {"balance": None}),
+    "plus-fixed-thresholds": Variant("illume-plus", {"teacher.quota": None, "teacher.zoom": None}),
+    "plus-no-restyle": Variant("illume-plus", {"augment.restyle": 0}),
+    "plus-no-mask": Variant("illume-plus", {"augment.mask": 0}),
     # The paper's ablations.
     "illume-strength-1": Variant("illume", {"model.reversal.strength": 1.0}, pairs=("art",)),
     "illume-0-safm": Variant("illume", _NO_ATTENTION[0] | _NO_ATTENTION[1], pairs=("art",)),

@@ -38,7 +38,6 @@ class Augment:
     mask: float = 0.0
     mask_chance: float = 0.5
     mask_block: int = 16
-    mask_source: bool = True
 
     def __call__(self, batch: Batch, mean: Tensor, std: Tensor) -> Batch:
         """Augment ``batch``, whose images were normalised with ``mean`` and ``std`` (3, 1, 1)."""
@@ -57,8 +56,6 @@ class Augment:
             images = _blur(images, self.blur)
         if self.mask:
             blank = _blocks(images, self.mask_block, self.mask * _chance(images, self.mask_chance))
-            if not self.mask_source:
-                blank[: batch.num_source] = False
             valid = valid & ~blank
         return batch._replace(images=torch.where(valid, images, 0))
 
