@@ -125,7 +125,10 @@ class AdaptiveModel(BaseModel):
             verdicts = [*verdicts, Verdict("instance", judge.loss, logits, valid)]
         results = {}
         for verdict in verdicts:
-            loss, accuracy = verdict.loss(verdict.logits, verdict.valid, batch.num_source)
+            counted = verdict.valid.flatten(1)
+            if batch.masked is not None:
+                counted = counted & ~batch.masked[:, None]
+            loss, accuracy = verdict.loss(verdict.logits.flatten(1), counted, batch.num_source)
             results[f"loss_{verdict.name}"] = self.domain_weight * loss
             results[f"acc_{verdict.name}"] = accuracy
         return results

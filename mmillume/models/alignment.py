@@ -64,7 +64,10 @@ class DomainLoss(nn.Module):
                 losses = losses * error.sigmoid() ** self.gamma
         domains = valid.split([num_source, len(valid) - num_source])
         shares = torch.cat([part / (2 * part.sum().clamp(min=1)) for part in domains])
-        return self.weight * (losses * shares).sum(), 100 * ((error < 0) * shares).sum()
+        # One domain alone would only teach the discriminator to name it everywhere.
+        weight = self.weight * (domains[0].any() & domains[1].any())
+        accuracy = 100 * ((error < 0) * shares).sum() / shares.sum().clamp(min=0.5)
+        return weight * (losses * shares).sum(), accuracy
 
 
 @MODELS.register_module()

@@ -24,9 +24,8 @@ class Augment:
         restyle: The chance that a source image takes the colours of one of the target images.
         colour: The strength of the changes to brightness, contrast, saturation and hue.
         blur: The chance of a Gaussian blur.
-        mask: The share of an image's blocks that are blanked.
-        mask_chance: The chance that an image is masked. It holds for both domains, or the
-            blocks would tell the discriminators the domain.
+        mask: The share of a target image's blocks that are blanked, once a teacher labels it.
+        mask_chance: The chance that such an image is masked. The others serve for alignment.
         mask_block: The side of a block in pixels.
     """
 
@@ -54,9 +53,11 @@ class Augment:
             images = (pixels.clamp(0, 255) - mean) / std
         if self.blur:
             images = _blur(images, self.blur)
-        if self.mask:
-            blank = _blocks(images, self.mask_block, self.mask * _chance(images, self.mask_chance))
-            valid = valid & ~blank
+        if self.mask and batch.pseudo is not None:
+            masked = _chance(images, self.mask_chance)
+            masked[: batch.num_source] = False
+            valid = valid & ~_blocks(images, self.mask_block, self.mask * masked)
+            batch = batch._replace(masked=masked.view(-1))
         return batch._replace(images=torch.where(valid, images, 0))
 
     def _move(self, batch: Batch) -> Batch:

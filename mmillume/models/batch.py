@@ -19,6 +19,7 @@ class Batch(NamedTuple):
     truth: Boxes  # labels of the source images
     progress: Tensor  # the share of the schedule done, a scalar
     pseudo: Boxes | None = None  # a teacher's labels of the target images
+    masked: Tensor | None = None  # (N,) images whose blanked blocks would give their domain away
 
     @property
     def num_source(self) -> int:

@@ -99,6 +99,10 @@ def test_restyling_gives_the_source_the_targets_colours():
 def test_masking_blanks_a_share_of_whole_blocks():
     truth = one_box_each(torch.ones(1, 4))
     batch = Batch(torch.ones(9, 3, 128, 128), torch.full((9, 2), 128), truth, torch.tensor(0))
-    targets = Augment(mask=0.3, mask_chance=1, mask_block=8)(batch, MEAN, STD).images[1:]
+    augment = Augment(mask=0.3, mask_chance=1, mask_block=8)
+    assert augment(batch, MEAN, STD).images.min() == 1  # not before there is a teacher
+    taught = augment(batch._replace(pseudo=one_box_each(torch.ones(8, 4))), MEAN, STD)
+    assert taught.masked.tolist() == [False] + [True] * 8 and taught.images[0].min() == 1
+    targets = taught.images[1:]
     assert F.avg_pool2d(targets, 8).unique().tolist() == [0, 1]
     assert targets.mean() == pytest.approx(0.7, abs=0.04)

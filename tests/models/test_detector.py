@@ -107,3 +107,19 @@ def test_no_detection_is_an_empty_result(tiny_model, make_items):
 def test_classes_must_be_names_that_fit_the_head(tiny_model, settings):
     with pytest.raises(UserError, match=r"model\.classes"):
         tiny_model(**settings)
+
+
+def test_masked_images_take_no_part_in_alignment(tiny_model, make_items):
+    model, data = tiny_model(), pack_batch(make_items())
+    images = model.normalise(data["pixels"], data["sizes"])
+
+    def domain_losses(images, masked):
+        batch = Batch(images, data["sizes"], data["truth"], torch.tensor(0.5), None, masked)
+        losses = model.batch_loss(batch)
+        return torch.stack([losses[f"loss_{name}"] for name in ("pixel1", "pixel2", "instance")])
+
+    last, both = torch.arange(4) > 2, torch.arange(4) > 1
+    blanked = images * ~last[:, None, None, None]
+    assert torch.equal(domain_losses(images, last), domain_losses(blanked, last))
+    assert not torch.equal(domain_losses(images, None), domain_losses(blanked, None))
+    assert domain_losses(images, both).tolist() == [0, 0, 0]
