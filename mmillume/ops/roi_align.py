@@ -20,11 +20,13 @@ def roi_align(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: i
 
     Returns (N * R, C, size, size). ``samples`` is the sampling ratio; 0 adapts it to the box.
     Bilinear sampling is separable, so this is one matrix product over rows and one over columns:
-    faster than sampling point by point, and deterministic in the backward pass.
+    deterministic in the backward pass, and faster than sampling point by point except for float32
+    inference on a CPU.
     """
     images, channels, height, width = features.shape
     boxes = xyxy.shape[1]
-    if images * boxes * size * width * channels > _MAX_PRODUCT:
+    cpu_inference = not (features.is_cuda or features.requires_grad or features.element_size() < 4)
+    if cpu_inference or images * boxes * size * width * channels > _MAX_PRODUCT:
         return _sample_points(features, xyxy, stride, size, samples)
     corners = xyxy / stride - 0.5
     rows = _axis_weights(corners[..., 1], corners[..., 3], height, size, samples)

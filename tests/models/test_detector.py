@@ -110,7 +110,7 @@ def test_classes_must_be_names_that_fit_the_head(tiny_model, settings):
 
 
 def test_masked_images_take_no_part_in_alignment(tiny_model, make_items):
-    model, data = tiny_model(), pack_batch(make_items())
+    model, data = tiny_model().train(), pack_batch(make_items())
     images = model.normalise(data["pixels"], data["sizes"])
 
     def domain_losses(images, masked):
