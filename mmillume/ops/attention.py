@@ -54,9 +54,9 @@ def attend(query: Tensor, key: Tensor, value: Tensor, used: Tensor) -> Tensor:
     query = F.pad(F.pad(query, (0, 1), value=1.0), (0, spare))
     key = F.pad(torch.cat([key, (~used[..., None] * _MASKED).to(key.dtype)], dim=-1), (0, spare))
     attended = F.scaled_dot_product_attention(
-        query[:, None].expand(-1, heads, -1, -1),
-        key[:, None].expand(-1, heads, -1, -1),
-        value.contiguous().unflatten(-1, (heads, -1)).transpose(1, 2),
+        query[:, None].expand(-1, heads, -1, -1).contiguous(),
+        key[:, None].expand(-1, heads, -1, -1).contiguous(),
+        value.unflatten(-1, (heads, -1)).transpose(1, 2).contiguous(),
         scale=depth**-0.5,
     )
     return attended.transpose(1, 2).flatten(2)

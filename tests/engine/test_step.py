@@ -5,10 +5,14 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_flatten
 
 from mmillume.datasets.paired import pack_batch
+from mmillume.engine.recipe import Recipe
 from mmillume.engine.step import Canvas, Canvases
-from mmillume.ops.boxes import EMPTY
+from mmillume.models.batch import Batch
+from mmillume.ops.boxes import EMPTY, Boxes
 from mmillume.ops.graphs import MAX_GRAPHS
 
 FPN = dict(
@@ -104,3 +108,25 @@ def test_a_non_finite_step_changes_nothing(tiny_model, make_step, make_items, la
     assert all(buffer.isfinite().all() for buffer in step.recipe.teacher.buffers())
     assert step(data, 1)[1].isfinite().all()
     assert all(parameter.isfinite().all() for parameter in model.parameters())
+
+
+@pytest.mark.parametrize("model", [{}, FPN], ids=["single-level", "fpn"])
+def test_the_step_touches_no_tensor_on_the_host(tiny_config, tiny_model, make_items, model):
+    """A copy from the host cannot be captured. The meta device stands in for a GPU."""
+    devices = set()
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            values, _ = tree_flatten((args, result))
+            devices.update(x.device.type for x in values if torch.is_tensor(x))
+            return result
+
+    settings = {key: tiny_config()[key] for key in ("augment", "average", "teacher", "balance")}
+    recipe = Recipe(tiny_model(**model).to("meta").train(), **settings)
+    data = pack_batch(make_items())
+    pixels, sizes, *truth = (x.to("meta") for x in (data["pixels"], data["sizes"], *data["truth"]))
+    with Spy():
+        images, progress = recipe.model.normalise(pixels, sizes), torch.ones((), device="meta")
+        recipe.losses(Batch(images, sizes, Boxes(*truth), progress), teach=True)["loss"].backward()
+    assert devices == {"meta"}
