@@ -15,7 +15,7 @@ from mmdet.registry import RUNNERS
 from mmengine import Config
 from mmengine.hooks import Hook
 
-from mmillume.analysis.study_plan import OUTPUT_BLOCKS, PAIRS, SETTINGS, STEP_SHARES, Variant
+from mmillume.analysis.study_plan import OUTPUT_BLOCKS, PAIRS, SETTINGS, Variant
 from mmillume.errors import UserError
 from mmillume.paths import atomic_write, find_config
 
@@ -65,7 +65,7 @@ class Run(NamedTuple):
                 "train_dataloader.dataset.target.pipeline": _PIPELINE,
                 "val_dataloader.dataset": labelled("test.json", "test"),
                 "test_dataloader.dataset": labelled("test.json", "test"),
-                "train_cfg.max_iters": round(pair.steps * STEP_SHARES[self.model]),
+                "train_cfg.max_iters": pair.steps[self.model],
                 "randomness.seed": self.seed,
             },
             SETTINGS[self.model],

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 class Pair(NamedTuple):
     """All that differs between pairs: the schedule's length, and the anchors' sides in pixels."""
 
-    steps: int
+    steps: dict[str, int]  # for each model
     anchors: tuple[int, ...]
 
 
@@ -21,9 +21,9 @@ class Variant(NamedTuple):
 
 
 PAIRS = {
-    "stain": Pair(1000, (24, 48, 96)),
-    "cells": Pair(1000, (24, 48, 96)),
-    "art": Pair(2000, (64, 128, 224)),
+    "stain": Pair({"vgg16": 1000, "r18": 600}, (24, 48, 96)),
+    "cells": Pair({"vgg16": 1000, "r18": 600}, (24, 48, 96)),
+    "art": Pair({"vgg16": 2000, "r18": 2400}, (64, 128, 224)),
 }
 
 SETTINGS: dict[str, dict[str, Any]] = {
@@ -35,7 +35,6 @@ SETTINGS: dict[str, dict[str, Any]] = {
     },
     "r18": {"train_dataloader.batch_size": 4},  # shortened for a CPU
 }
-STEP_SHARES = {"vgg16": 1.0, "r18": 0.6}
 
 OUTPUT_BLOCKS = {
     "vgg16": {"after": "conv5_3", "channels": 512},
