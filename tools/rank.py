@@ -13,11 +13,12 @@ def main() -> None:
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="work folders")
     parser.add_argument("--json", metavar="FILE", help="also write the ranking here")
     parser.add_argument("--max-images", type=int, default=200, help="target images to use (200)")
+    parser.add_argument("--device", help="such as cpu or cuda:1 (a GPU if there is one)")
     args = parser.parse_args()
 
     from mmillume.analysis.ranking import rank
 
-    ranking = rank(args.runs, args.max_images)
+    ranking = rank(args.runs, args.max_images, args.device)
     for entry in ranking:
         print(f"{entry['score']:6.2f}  {entry['checkpoint']}")
     if args.json:

@@ -53,8 +53,9 @@ def write_report(
     ]
     first, second = (Predictor(path, device=device) if path else None for path in (before, after))
     page: dict[str, Any] = dict(runs=runs, problems={}, ranking=[], pictures=None)
+    saved = [folder for folder in run_dirs if run_checkpoints(folder)]
     with _optional("ranking", page["problems"]):
-        page["ranking"] = _ranking(runs, rank(run_dirs, sampling.images))
+        page["ranking"] = _ranking(runs, rank(saved, sampling.images, device))
     with _optional("pictures", page["problems"]):
         models = _before_and_after(runs, page["ranking"], first, second, device)
         page["pictures"] = _pictures(Analysis(models, sampling, examples))

@@ -145,7 +145,7 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
         step = len(shapes) if shapes.count(shapes[0]) == len(shapes) else 1
         sizes = image_sizes(batch_data_samples, batch_inputs.device)
         parts = [
-            self._infer(batch_inputs[i : i + step, :, :height, :width], sizes[i : i + step])
+            self.infer(batch_inputs[i : i + step, :, :height, :width], sizes[i : i + step])
             for i, (height, width) in list(enumerate(shapes))[::step]
         ]
         results: list[InstanceData] = [found for part in parts for found in to_instances(part)]
@@ -155,7 +155,8 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
                 found.bboxes.div_(factor)
         return self.add_pred_to_datasample(batch_data_samples, results)
 
-    def _infer(self, images: Tensor, sizes: Tensor) -> Boxes:
+    def infer(self, images: Tensor, sizes: Tensor) -> Boxes:
+        """``detect`` at the speed that the device allows."""
         # A CPU stays in float32, so that it agrees with the exported model.
         with self.speed.autocast(images.device, enabled=images.is_cuda):
             if self.training or self.graph_problem():

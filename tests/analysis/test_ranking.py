@@ -1,0 +1,57 @@
+import shutil
+
+import pytest
+import torch
+
+from mmillume.analysis.ranking import rank
+from mmillume.errors import UserError
+
+
+@pytest.fixture
+def run(trained_checkpoint, tmp_path):
+    """A trained checkpoint between one that detects nothing and one that is sure of everything."""
+    for step, background in ((1, 100.0), (2, 0.0), (3, -100.0)):
+        checkpoint = torch.load(trained_checkpoint, weights_only=True)
+        checkpoint["state_dict"]["roi_head.bbox_head.fc_cls.bias"][-1] += background
+        if step == 3:
+            checkpoint["state_dict"]["roi_head.bbox_head.fc_cls.weight"].normal_(std=10)
+        torch.save(checkpoint, tmp_path / f"iter_{step}.pth")
+    return tmp_path
+
+
+def rewrite_config(path, old, new):
+    checkpoint = torch.load(path, weights_only=True)
+    assert old in checkpoint["meta"]["cfg"]
+    checkpoint["meta"]["cfg"] = checkpoint["meta"]["cfg"].replace(old, new)
+    torch.save(checkpoint, path)
+
+
+def test_the_trained_model_is_first_and_the_blind_one_last(run):
+    ranking = rank([run, run])
+    assert [entry["checkpoint"] for entry in ranking] == [
+        str(run / f"iter_{step}.pth") for step in (2, 3, 1)
+    ]
+    assert ranking[0]["score"] > ranking[1]["score"] > ranking[2]["score"] == 0
+
+
+def test_no_target_label_and_no_log_is_read(run, tiny_data, tmp_path_factory):
+    before = rank([run])
+    bare = tmp_path_factory.mktemp("bare")
+    for name in ("source", "target"):
+        shutil.copytree(tiny_data / name, bare / name)
+    shutil.copy(tiny_data / "source.json", bare)
+    for path in run.iterdir():  # the run has no log, and its checkpoints hold no score
+        assert "AP50" not in str(torch.load(path, weights_only=True)["meta"] | {"cfg": ""})
+        rewrite_config(path, str(tiny_data), str(bare))
+    assert rank([run]) == before
+
+
+def test_runs_on_different_targets_are_refused(run, tiny_data):
+    rewrite_config(run / "iter_2.pth", str(tiny_data / "target"), str(tiny_data / "val"))
+    with pytest.raises(UserError, match="another target"):
+        rank([run])
+
+
+def test_a_folder_without_checkpoints_is_named(tmp_path):
+    with pytest.raises(UserError, match="holds no iter_N"):
+        rank([tmp_path])
