@@ -119,7 +119,7 @@ def _measure(settings: dict, name: str, steps: int, folder: str) -> dict[str, fl
             **dict.fromkeys(("val_dataloader", "val_cfg", "val_evaluator", "load_from")),
         }
     )
-    config.update(work_dir=f"{folder}/{name}", log_level="WARNING")
+    config.update(work_dir=f"{folder}/{name}", log_level="ERROR")
     if torch.cuda.is_available():
         torch.cuda.reset_peak_memory_stats()
     start, watch = time.perf_counter(), _Stopwatch(2 * steps)

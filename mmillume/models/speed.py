@@ -10,17 +10,16 @@ from mmillume.ops.nms import triton_problem
 
 @dataclass(frozen=True)
 class Speed:
-    """``model.speed``. A part that is set is used wherever the device and the model allow it.
+    """``model.speed``. Each part is used where it can be, unless it is set to False.
 
-    ``compile=None`` compiles where the run is long enough to repay it. ``graph`` and ``compile``
-    are off by default because they have not yet run on a GPU.
+    ``compile`` is None by default: on where the run is long enough to repay it.
     """
 
     bf16: bool = True
     channels_last: bool = True
     fused_optimizer: bool = True
-    graph: bool = False
-    compile: bool | None = False
+    graph: bool = True
+    compile: bool | None = None
 
     @property
     def memory_format(self) -> torch.memory_format:

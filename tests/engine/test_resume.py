@@ -154,7 +154,7 @@ def test_a_resume_follows_a_changed_schedule(broken, train, change):
 
 
 def test_a_resume_needs_the_training_state_and_its_recipe(broken, train):
-    with pytest.raises(UserError, match="another `average` or `teacher`"):
+    with pytest.raises(UserError, match="another `average`, `teacher` or"):
         train(broken, RESUME | {"teacher": None})
     weights = read_checkpoint(broken / "iter_3.pth")["state_dict"]
     torch.save({"state_dict": weights}, broken / "iter_3.pth")

@@ -46,7 +46,7 @@ def check(boxes, threshold, limit, device):
 
 
 @pytest.mark.parametrize("slots", [1, 7, 128, 129, 700])
-@pytest.mark.parametrize("limit", [1, 100, -1])
+@pytest.mark.parametrize("limit", [1, 100, 300, -1])
 def test_equals_torchvision_with_ties(device, slots, limit):
     check(crowd(3, slots, classes=3), 0.5, limit, device)
 
