@@ -90,11 +90,16 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
         }
         return losses | self.domain_losses(batch, verdicts, instances, top.labels >= 0)
 
-    def detect(self, images: Tensor, sizes: Tensor) -> Boxes:
-        """Detections in pixels of the normalised ``images`` (N, 3, H, W), best first."""
+    def detect(self, images: Tensor, sizes: Tensor, fixed_shapes: bool = True) -> Boxes:
+        """Detections in pixels of the normalised ``images`` (N, 3, H, W), best first.
+
+        Without ``fixed_shapes``, the box head skips the proposals' padding.
+        """
         levels, _ = self.features(images, sizes)
         rpn = rpn_stage(self.rpn_head)
         _, proposals = rpn.loss_and_propose(levels, sizes, [], self.rpn_head.test_cfg)
+        if not fixed_shapes:
+            proposals = proposals.first(max(1, int((proposals.labels >= 0).sum(dim=1).max())))
         return roi_stage(self.roi_head).detect(levels, sizes, proposals)
 
     def embed(self, levels: Sequence[Tensor], sizes: Tensor, boxes: Boxes) -> Tensor:
@@ -160,7 +165,7 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
         # A CPU stays in float32, so that it agrees with the exported model.
         with self.speed.autocast(images.device, enabled=images.is_cuda):
             if self.training or self.graph_problem():
-                return self.detect(images, sizes)
+                return self.detect(images, sizes, fixed_shapes=False)
             settings = repr((self.rpn_head.test_cfg, self.roi_head.test_cfg))
             found = self.graphs.run(self.detect, [images, sizes], settings)
         return Boxes(*(field.clone() for field in found))
