@@ -76,5 +76,6 @@ def _detect_altered(predictor: Predictor, image: np.ndarray) -> Detections:
     height, width = image.shape[:2]
     small = cv2.resize(image, (max(1, int(width * _SHRINK)), max(1, int(height * _SHRINK))))
     found = _detect(predictor, cv2.flip(small, 1))
-    x1, y1, x2, y2 = (found.boxes * np.tile([width / small.shape[1], height / len(small)], 2)).T
+    factors = np.tile([width / small.shape[1], height / len(small)], 2)
+    x1, y1, x2, y2 = (np.asarray(found.boxes) * factors).T
     return found._replace(boxes=np.stack([width - x2, y1, width - x1, y2], axis=1))

@@ -23,5 +23,4 @@ model = dict(
     ),
     train_cfg=dict(rpn_proposal=dict(nms_pre=2000, max_per_img=1000)),
     test_cfg=dict(rpn=dict(nms_pre=1000, max_per_img=1000)),
-    speed=dict(graph=False),  # a graph of an FPN model has not yet run on a GPU
 )
