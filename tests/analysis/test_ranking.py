@@ -9,12 +9,10 @@ from mmillume.errors import UserError
 
 @pytest.fixture
 def run(trained_checkpoint, tmp_path):
-    """A trained checkpoint between one that detects nothing and one that is sure of everything."""
-    for step, background in ((1, 100.0), (2, 0.0), (3, -100.0)):
+    """A trained checkpoint between one that detects nothing and one that is unsure of all."""
+    for step, background in ((1, 100.0), (2, 0.0), (3, 3.0)):
         checkpoint = torch.load(trained_checkpoint, weights_only=True)
         checkpoint["state_dict"]["roi_head.bbox_head.fc_cls.bias"][-1] += background
-        if step == 3:
-            checkpoint["state_dict"]["roi_head.bbox_head.fc_cls.weight"].normal_(std=10)
         torch.save(checkpoint, tmp_path / f"iter_{step}.pth")
     return tmp_path
 
