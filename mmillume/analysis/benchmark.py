@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import fields
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -21,15 +22,15 @@ from mmengine.hooks import Hook
 import mmillume.plugin  # noqa: F401
 from mmillume.analysis.benchmark_images import configured_size, use_made_up_images
 from mmillume.analysis.study_plan import STOCK_HEADS
+from mmillume.models.speed import Speed
 
-_SPEED_PARTS = ("bf16", "channels_last", "fused_optimizer", "graph", "compile")
 VARIANTS: dict[str, dict[str, Any]] = {
     "ours": {},
     # Everything of the fast path that stock heads allow.
     "stock_tuned": STOCK_HEADS,
     "stock": {
         **STOCK_HEADS,
-        "model.speed": dict.fromkeys(_SPEED_PARTS, False),
+        "model.speed": {part.name: False for part in fields(Speed)},
         "train_dataloader.dataset.source.cache": False,
         "train_dataloader.dataset.target.cache": False,
         "train_dataloader.pin_memory": False,

@@ -68,6 +68,7 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
         if train_cfg and not plain_nms(train_cfg.get("rpn_proposal")):
             self.rpn_head.unsupported = "train_cfg.rpn_proposal has no ordinary NMS"
         self.set_up(classes, classifier_of(self.roi_head).in_features, **adaptation)
+        self.rpn_head.bitmask_nms = self.speed.bitmask_nms
 
     def batch_loss(self, batch: Batch) -> dict[str, Tensor]:
         """Detection losses on the labelled images, and domain losses on all of them."""
@@ -147,7 +148,9 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
         divisor = self.data_preprocessor.pad_size_divisor
         shapes = [[n + -n % divisor for n in sample.img_shape[:2]] for sample in batch_data_samples]
         # Convolutions see padding, so images that would get more of it than alone run alone.
-        step = len(shapes) if shapes.count(shapes[0]) == len(shapes) else 1
+        # So do all on a CPU, where one image's maps stay in the cache and a batch's do not.
+        together = batch_inputs.is_cuda and shapes.count(shapes[0]) == len(shapes)
+        step = len(shapes) if together else 1
         sizes = image_sizes(batch_data_samples, batch_inputs.device)
         parts = [
             self.infer(batch_inputs[i : i + step, :, :height, :width], sizes[i : i + step])
@@ -160,10 +163,10 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
                 found.bboxes.div_(factor)
         return self.add_pred_to_datasample(batch_data_samples, results)
 
+    @torch.no_grad()
     def infer(self, images: Tensor, sizes: Tensor) -> Boxes:
         """``detect`` at the speed that the device allows."""
-        # A CPU stays in float32, so that it agrees with the exported model.
-        with self.speed.autocast(images.device, enabled=images.is_cuda):
+        with self.speed.inference(images.device):
             if self.training or self.graph_problem():
                 return self.detect(images, sizes, fixed_shapes=False)
             settings = repr((self.rpn_head.test_cfg, self.roi_head.test_cfg))

@@ -1,10 +1,12 @@
 """Which parts of the fast path apply, given the config, the device and the release of torch."""
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 
 from mmillume.compat.old_torch import RECENT_TORCH, has_native_bf16
+from mmillume.ops.cpu_kernels import cpu_kernels
 from mmillume.ops.nms import triton_problem
 
 
@@ -13,13 +15,16 @@ class Speed:
     """``model.speed``. Each part is used where it can be, unless it is set to False.
 
     ``compile`` is None by default: on where the run is long enough to repay it.
+    ``bitmask_nms`` is off by default, as it has not run on a GPU.
     """
 
     bf16: bool = True
     channels_last: bool = True
     fused_optimizer: bool = True
+    cpu_kernels: bool = True
     graph: bool = True
     compile: bool | None = None
+    bitmask_nms: bool = False
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -28,11 +33,16 @@ class Speed:
     def uses_bf16(self, device: torch.device) -> bool:
         return self.bf16 and has_native_bf16(device)
 
-    def autocast(self, device: torch.device, enabled: bool = True) -> torch.autocast:
+    def autocast(self, device: torch.device) -> torch.autocast:
         """bf16 where the device has it. Casts are not cached, which a graph could not replay."""
         kind = "cuda" if device.type == "cuda" else "cpu"
-        enabled = enabled and self.uses_bf16(device)
-        return torch.autocast(kind, torch.bfloat16, enabled=enabled, cache_enabled=False)
+        return torch.autocast(kind, torch.bfloat16, self.uses_bf16(device), cache_enabled=False)
+
+    def inference(self, device: torch.device) -> AbstractContextManager:
+        """As ``autocast``, but a CPU stays in float32, to agree with the exported model."""
+        if device.type != "cpu":
+            return self.autocast(device)
+        return cpu_kernels() if self.cpu_kernels else nullcontext()
 
 
 def kernel_problem(device: torch.device) -> str | None:

@@ -10,12 +10,13 @@ from mmillume.ops.boxes import EMPTY, Boxes, take
 from mmillume.ops.graphs import GRAPH_KERNELS
 
 
-def nms(candidates: Boxes, iou_threshold: float, limit: int) -> Boxes:
+def nms(candidates: Boxes, iou_threshold: float, limit: int, bitmask: bool = False) -> Boxes:
     """Keep each image's best ``limit`` boxes, best first, and pad with ``EMPTY``.
 
     A box is suppressed by a kept box of the same label that has a higher score (or an equal score
     and an earlier slot) and overlaps it by more than ``iou_threshold``. ``EMPTY`` boxes take no
-    part. A negative ``limit`` keeps all that survive.
+    part. A negative ``limit`` keeps all that survive. ``bitmask`` chooses between the Triton
+    kernels, where those are in use.
     """
     slots = candidates.labels.shape[1]
     present = candidates.labels >= 0
@@ -27,6 +28,7 @@ def nms(candidates: Boxes, iou_threshold: float, limit: int) -> Boxes:
         present.sum(dim=1),
         float(iou_threshold),
         slots if limit < 0 else min(limit, slots),
+        bitmask,
     )
     found, index = kept >= 0, take(order, kept.clamp(min=0))
     xyxy, labels, scores = (take(field, index) for field in candidates)
@@ -50,15 +52,18 @@ def triton_problem() -> str | None:
     return None
 
 
-def _suppress(xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int) -> Tensor:
+def _suppress(
+    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int, bitmask: bool
+) -> Tensor:
     """Indices (N, limit), or -1, of the survivors among each image's first ``counts`` boxes.
 
     The boxes are sorted, best first.
     """
     if GRAPH_KERNELS.get():
-        from mmillume.ops.nms_kernel import suppress
+        from mmillume.ops import nms_bitmask, nms_kernel
 
-        return suppress(xyxy, labels, counts, threshold, limit)
+        kernel = nms_bitmask if bitmask else nms_kernel
+        return kernel.suppress(xyxy, labels, counts, threshold, limit)
 
     kept = labels.new_full((len(labels), limit), -1)
     ranks = -torch.arange(labels.shape[1], device=xyxy.device, dtype=xyxy.dtype)
@@ -77,7 +82,7 @@ def _suppress(xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, li
 
 
 def _suppress_shape(
-    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int
+    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int, bitmask: bool
 ) -> Tensor:
     return labels.new_empty(len(labels), limit)
 
@@ -85,7 +90,8 @@ def _suppress_shape(
 # As one operator, its loops stay hidden from tracing and from shape inference.
 _LIBRARY = torch.library.Library("mmillume", "DEF")
 _LIBRARY.define(
-    "suppress(Tensor xyxy, Tensor labels, Tensor counts, float threshold, int limit) -> Tensor"
+    "suppress(Tensor xyxy, Tensor labels, Tensor counts, float threshold, int limit, bool bitmask)"
+    " -> Tensor"
 )
 _LIBRARY.impl("suppress", _suppress, "CompositeExplicitAutograd")
 _LIBRARY.impl("suppress", _suppress_shape, "Meta")

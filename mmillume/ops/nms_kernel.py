@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 @triton.jit
-def _clashes(
+def clashes(
     xyxy: tl.tensor, labels: tl.tensor, rows: tl.tensor, columns: tl.tensor, threshold: tl.tensor
 ) -> tl.tensor:
     """Whether each box of ``rows`` overlaps each of ``columns`` and has its label."""
@@ -51,12 +51,12 @@ def _suppress(
         base = count * 0
         while base < found:
             columns = tl.load(kept + tl.minimum(base + lanes, found - 1))
-            hit = _clashes(xyxy, labels, rows, columns, threshold)
+            hit = clashes(xyxy, labels, rows, columns, threshold)
             alive = alive * (1 - tl.max(hit.to(tl.int32), axis=1))
             base += block
 
         # Within the block, repeat "suppressed by a better survivor" until nothing changes.
-        better = _clashes(xyxy, labels, rows, rows, threshold) & (lanes[None, :] < lanes[:, None])
+        better = clashes(xyxy, labels, rows, rows, threshold) & (lanes[None, :] < lanes[:, None])
         keep = alive
         changed = tl.sum(alive, axis=0)
         while changed > 0:

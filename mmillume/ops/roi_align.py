@@ -8,6 +8,7 @@ import torchvision
 from torch import Tensor
 
 from mmillume.ops.boxes import area
+from mmillume.ops.cpu_kernels import CPU_KERNELS
 
 # Above this many intermediate values, the matrix products cost more than they save.
 _MAX_PRODUCT = 2**28
@@ -20,17 +21,17 @@ def roi_align(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: i
 
     Returns (N * R, C, size, size). ``samples`` is the sampling ratio; 0 adapts it to the box.
     Bilinear sampling is separable, so this is one matrix product over rows and one over columns:
-    deterministic in the backward pass, and faster than sampling point by point except for float32
-    inference on a CPU.
+    deterministic in the backward pass, and faster than sampling point by point.
     """
     images, channels, height, width = features.shape
     boxes = xyxy.shape[1]
-    cpu_inference = not (features.is_cuda or features.requires_grad or features.element_size() < 4)
-    if cpu_inference or images * boxes * size * width * channels > _MAX_PRODUCT:
+    if images * boxes * size * width * channels > _MAX_PRODUCT:
         return _sample_points(features, xyxy, stride, size, samples)
     corners = xyxy / stride - 0.5
     rows = _axis_weights(corners[..., 1], corners[..., 3], height, size, samples)
     columns = _axis_weights(corners[..., 0], corners[..., 2], width, size, samples)
+    if CPU_KERNELS.get():
+        return _gather(features, rows, columns)
     # Tensor cores want inner sizes that divide by 8.
     rows, columns = F.pad(rows, (0, -height % 8)), F.pad(columns, (0, -width % 8))
     pixels = F.pad(features.permute(0, 2, 3, 1), (0, 0, 0, -width % 8, 0, -height % 8)).flatten(2)
@@ -82,6 +83,28 @@ def _axis_weights(start: Tensor, end: Tensor, length: int, size: int, samples: i
     share = ((steps(most) < count) & (points >= -1) & (points <= length)) / spacing
     distance = (points.clamp(0, length - 1)[..., None] - steps(length)).abs()
     return ((1 - distance).clamp(min=0) * share[..., None]).sum(dim=-2)
+
+
+def _gather(features: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Sum each bin's few pixels of non-zero weight, given ``_axis_weights`` for both axes."""
+    images, channels, height, width = features.shape
+    (row_weights, y), (column_weights, x) = (
+        weights.topk(max(1, int(weights.count_nonzero(dim=-1).max())))
+        for weights in (rows, columns)
+    )
+    y = y + height * torch.arange(images).view(-1, 1, 1, 1)
+    # From here on: image, box, bin's row, bin's column, pixel's row, pixel's column.
+    weights = row_weights[:, :, :, None, :, None] * column_weights[:, :, None, :, None, :]
+    index = width * y[:, :, :, None, :, None] + x[:, :, None, :, None, :]
+    used, bag = weights.flatten().nonzero()[:, 0], weights.shape[-2:].numel()
+    pooled = F.embedding_bag(
+        index.flatten()[used],
+        features.permute(0, 2, 3, 1).flatten(0, 2).contiguous(),
+        offsets=torch.searchsorted(used, torch.arange(0, weights.numel(), bag)),
+        mode="sum",
+        per_sample_weights=weights.flatten()[used],
+    )
+    return pooled.view(-1, *weights.shape[2:4], channels).permute(0, 3, 1, 2)
 
 
 def _sample_points(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: int) -> Tensor:

@@ -24,10 +24,11 @@ def weights(model):
     return parameters_to_vector(p.detach().contiguous() for p in model.parameters())
 
 
-def test_replayed_steps_equal_eager_steps(tiny_model, make_step, make_items):
+@pytest.mark.parametrize("bitmask_nms", [False, True])
+def test_replayed_steps_equal_eager_steps(tiny_model, make_step, make_items, bitmask_nms):
     graphed, eager = (
-        make_step(tiny_model(speed=dict(graph=graph)).cuda(), max_steps=16, **RECIPE)
-        for graph in (True, False)
+        make_step(tiny_model(speed=speed).cuda(), max_steps=16, **RECIPE)
+        for speed in (dict(bitmask_nms=bitmask_nms), dict(graph=False))
     )
     assert eager.graphs is None
     for index in range(16):

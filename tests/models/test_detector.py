@@ -94,6 +94,20 @@ def test_batch_1_and_batch_8_give_the_same_ap(trained_checkpoint, run_config, on
     assert scores[1] == pytest.approx(scores[0], abs=0.2)
 
 
+def test_the_cpu_kernels_are_used_and_change_no_detection(tiny_model, make_items):
+    found, operators = [], []
+    for on in (True, False):
+        model = tiny_model(speed=dict(cpu_kernels=on)).eval()
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            samples = model.test_step(pseudo_collate(make_items(SIZES)))
+        found.append([dict(sample.pred_instances.items()) for sample in samples])
+        operators.append({event.name for event in profile.events()})
+    assert all(len(image["scores"]) for image in found[0])
+    assert_close(*found, atol=1e-3, rtol=1e-4)
+    assert "aten::embedding_bag" in operators[0] - operators[1]
+    assert ("aten::mkldnn_linear" in operators[0]) == torch.backends.mkldnn.is_available()
+
+
 def test_no_detection_is_an_empty_result(tiny_model, make_items):
     model = tiny_model(test_cfg=dict(rcnn=dict(score_thr=1.0))).eval()
     for sample in model.test_step(pseudo_collate(make_items())):

@@ -1,4 +1,9 @@
+import importlib.util
+import os
+import subprocess
+import sys
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -29,13 +34,31 @@ def torchvision_survivors(xyxy, labels, scores, threshold):
     return sorted(kept, key=ranks.tolist().__getitem__)
 
 
-def nms_on(device, boxes, threshold, limit):
-    with graph_kernels() if device.type == "cuda" else nullcontext():
-        return nms(Boxes(*(field.to(device) for field in boxes)), threshold, limit)
+class Kernel(NamedTuple):
+    device: str
+    triton: bool = False
+    bitmask: bool = False
 
 
-def check(boxes, threshold, limit, device):
-    found = nms_on(device, boxes, threshold, limit)
+@pytest.fixture(
+    params=[
+        pytest.param(Kernel("cpu"), id="cpu"),
+        pytest.param(Kernel("cuda", True), id="cuda", marks=pytest.mark.gpu),
+        pytest.param(Kernel("cuda", True, True), id="cuda-bitmask", marks=pytest.mark.gpu),
+    ]
+)
+def kernel(request):
+    return request.param
+
+
+def nms_with(kernel, boxes, threshold, limit):
+    moved = Boxes(*(field.to(kernel.device) for field in boxes))
+    with graph_kernels() if kernel.triton else nullcontext():
+        return nms(moved, threshold, limit, kernel.bitmask)
+
+
+def check(boxes, threshold, limit, kernel):
+    found = nms_with(kernel, boxes, threshold, limit)
     slots = boxes.labels.shape[1]
     assert found.labels.shape[1] == (slots if limit < 0 else min(limit, slots))
     for image, fields in enumerate(zip(*boxes)):
@@ -47,34 +70,73 @@ def check(boxes, threshold, limit, device):
 
 @pytest.mark.parametrize("slots", [1, 7, 128, 129, 700])
 @pytest.mark.parametrize("limit", [1, 100, 300, -1])
-def test_equals_torchvision_with_ties(device, slots, limit):
-    check(crowd(3, slots, classes=3), 0.5, limit, device)
+def test_equals_torchvision_with_ties(kernel, slots, limit):
+    check(crowd(3, slots, classes=3), 0.5, limit, kernel)
 
 
 @pytest.mark.parametrize("threshold", [0.0, 0.3, 0.7, 1.0])
-def test_equals_torchvision_on_fractional_boxes(device, threshold):
-    check(crowd(2, 500, whole=False), threshold, 300, device)
+def test_equals_torchvision_on_fractional_boxes(kernel, threshold):
+    check(crowd(2, 500, whole=False), threshold, 300, kernel)
 
 
 @pytest.mark.parametrize("extent", [40, 1000])
-def test_equals_torchvision_on_12000_boxes(device, extent):
-    check(crowd(2, 12_000, extent=extent), 0.5, 2000, device)
+def test_equals_torchvision_on_12000_boxes(kernel, extent):
+    check(crowd(2, 12_000, extent=extent), 0.5, 2000, kernel)
 
 
-def test_an_image_without_candidates_keeps_none(device):
+def test_an_image_without_candidates_keeps_none(kernel):
     boxes = crowd(3, 40)
     boxes.labels[1] = EMPTY
-    check(boxes, 0.5, 10, device)
+    check(boxes, 0.5, 10, kernel)
 
 
-def test_a_suppressed_box_suppresses_no_other(device):
+def test_a_suppressed_box_suppresses_no_other(kernel):
     left = torch.arange(300.0)[None] * 2  # each overlaps only its neighbours enough
     xyxy = torch.stack([left, left * 0, left + 10, left * 0 + 10], dim=2)
     chain = Boxes(xyxy, torch.zeros(1, 300, dtype=torch.long), 1 - left / 1000)
-    found = nms_on(device, chain, 0.5, 150)
+    found = nms_with(kernel, chain, 0.5, 150)
     assert torch.equal(found.xyxy.cpu(), xyxy[:, ::2])
 
 
 @pytest.mark.gpu
 def test_the_gpu_uses_the_triton_kernel():
     assert triton_problem() is None
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
+@pytest.mark.parametrize("interpret", ["1", "0"], ids=["are right", "compile for an H100"])
+def test_without_a_gpu_the_triton_kernels(interpret, tmp_path):
+    # Triton reads this switch when a kernel is defined, so each needs a process of its own.
+    settings = {"TRITON_INTERPRET": interpret, "TRITON_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, __file__], env=os.environ | settings, check=True)
+
+
+def interpret_kernels():
+    torch.manual_seed(0)
+    for bitmask in (False, True):
+        kernel = Kernel("cpu", True, bitmask)
+        for slots, limit in [(1, 1), (64, -1), (129, 40), (300, 200)]:
+            check(crowd(2, slots, classes=2, extent=40), 0.5, limit, kernel)
+        test_an_image_without_candidates_keeps_none(kernel)
+
+
+def compile_kernels():
+    import triton
+    from triton.backends.compiler import GPUTarget
+
+    from mmillume.ops import nms_bitmask, nms_kernel
+
+    types = dict(xyxy="*fp32", labels="*i32", counts="*i64", masks="*i64", kept="*i32")
+    types |= dict(slots="i32", limit="i32", threshold="fp32")
+    for function, constants in [
+        (nms_kernel._suppress, {"block": 128}),
+        (nms_bitmask._fill_masks, {}),
+        (nms_bitmask._scan_masks, {"room": 2048}),
+    ]:
+        signature = {name: types.get(name, "constexpr") for name in function.arg_names}
+        source = triton.compiler.ASTSource(function, signature, constants)
+        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+
+
+if __name__ == "__main__":
+    (interpret_kernels if os.environ["TRITON_INTERPRET"] == "1" else compile_kernels)()

@@ -6,6 +6,7 @@ from mmdet.structures.bbox import bbox2roi
 from torch.testing import assert_close
 
 from mmillume.ops import roi_align as module
+from mmillume.ops.cpu_kernels import cpu_kernels
 from mmillume.ops.roi_align import pyramid_roi_align, roi_align
 
 
@@ -41,6 +42,17 @@ def test_equals_torchvision(device, monkeypatch, samples, height, width, size, b
     expected = torchvision.ops.roi_align(features, list(xyxy), size, 1 / 16, samples, aligned=True)
     actual = roi_align(features.to(device), xyxy.to(device), 16, size, samples)
     assert_same_with_gradients(actual, expected, features)
+
+
+@pytest.mark.parametrize("samples", [0, 2])
+@pytest.mark.parametrize(("height", "width", "size"), [(19, 38, 7), (8, 16, 3), (1, 2, 7)])
+@pytest.mark.parametrize("chosen", [slice(None), slice(-2, None)], ids=["all", "only empty"])
+def test_gathering_equals_torchvision(samples, height, width, size, chosen):
+    features, xyxy = torch.randn(2, 5, height, width), boxes_within(width * 16, height * 16)
+    xyxy = xyxy[:, chosen]
+    expected = torchvision.ops.roi_align(features, list(xyxy), size, 1 / 16, samples, aligned=True)
+    with cpu_kernels():
+        assert_close(roi_align(features, xyxy, 16, size, samples), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("samples", [0, 2])

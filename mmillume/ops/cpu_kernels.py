@@ -1,0 +1,37 @@
+"""Faster float32 inference on a CPU, with the same results within rounding."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch.overrides import TorchFunctionMode
+
+# Whether RoIAlign may gather just the pixels that it needs, whose number depends on the boxes.
+CPU_KERNELS = ContextVar("cpu_kernels", default=False)
+
+
+class _OneDNNLinear(TorchFunctionMode):
+    """Sends linear layers to oneDNN. torch's default, MKL, has half its speed on AMD processors."""
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        if func is F.linear and len(args) == 3 and args[0].dtype == torch.float32:
+            rows, weight, bias = args
+            if rows.numel() and torch.backends.mkldnn.is_available():
+                return func(rows.to_mkldnn(), weight, bias).to_dense()
+        return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def cpu_kernels() -> Iterator[None]:
+    """Use them within the block, which must work on CPU tensors and need no gradient."""
+    token = CPU_KERNELS.set(True)
+    try:
+        with _OneDNNLinear():
+            yield
+    finally:
+        CPU_KERNELS.reset(token)
