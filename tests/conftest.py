@@ -73,6 +73,9 @@ def exact_cudnn():
 def tiny_config():
     """Make the config of a tiny ILLUME++, given overrides as ``--cfg-options`` takes them."""
     shipped = Config.fromfile(CONFIGS / "recipes/illume-plus_r18.py").to_dict()
+    # It starts from random weights, which the rates for a pretrained trunk would hardly move.
+    shipped |= Config.fromfile(CONFIGS / "_base_/schedules/short.py").to_dict()
+    del shipped["referee"]
 
     def make(overrides=None):
         config = Config(Config(shipped).to_dict())
@@ -94,6 +97,28 @@ def tiny_model(tiny_config):
         return model
 
     return make
+
+
+@pytest.fixture(scope="session")
+def tiny_dino(tmp_path_factory):
+    """The file of a DINOv2 with two layers, two heads and random weights."""
+    shapes = {
+        "embeddings.cls_token": (1, 1, 128),
+        "embeddings.position_embeddings": (1, 1 + 4 * 4, 128),
+    }
+    layers = {"embeddings.patch_embeddings.projection": (128, 3, 14, 14), "layernorm": (128,)}
+    for layer in ("encoder.layer.0", "encoder.layer.1"):
+        shapes |= {f"{layer}.layer_scale{n}.lambda1": (128,) for n in (1, 2)}
+        layers |= {f"{layer}.norm{n}": (128,) for n in (1, 2)}
+        layers |= {f"{layer}.mlp.fc1": (32, 128), f"{layer}.mlp.fc2": (128, 32)}
+        for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
+            layers[f"{layer}.attention.{part}"] = (128, 128)
+    for name, shape in layers.items():
+        shapes |= {f"{name}.weight": shape, f"{name}.bias": shape[:1]}
+    generator, path = torch.Generator().manual_seed(0), tmp_path_factory.mktemp("dino") / "w.pth"
+    weights = {name: 0.2 * torch.randn(size, generator=generator) for name, size in shapes.items()}
+    torch.save(weights, path)
+    return str(path)
 
 
 @pytest.fixture(scope="session")

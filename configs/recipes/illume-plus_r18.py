@@ -2,6 +2,8 @@ _base_ = [
     "../_base_/models/r18.py",
     "../_base_/datasets/folders.py",
     "../_base_/recipes/plus.py",
-    "../_base_/schedules/short.py",
+    "../_base_/schedules/short-adamw.py",
     "../_base_/runtime.py",
 ]
+
+referee = dict(weights="facebook/dinov2-small")

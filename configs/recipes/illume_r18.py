@@ -2,6 +2,6 @@ _base_ = [
     "../_base_/models/r18.py",
     "../_base_/datasets/folders.py",
     "../_base_/recipes/flips.py",
-    "../_base_/schedules/short.py",
+    "../_base_/schedules/short-adamw.py",
     "../_base_/runtime.py",
 ]

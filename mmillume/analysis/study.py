@@ -17,6 +17,7 @@ from mmengine.hooks import Hook
 
 from mmillume.analysis.study_plan import OUTPUT_BLOCKS, PAIRS, SETTINGS, Variant
 from mmillume.errors import UserError
+from mmillume.evaluation.table import mean_and_spread
 from mmillume.paths import atomic_write, find_config
 
 _PIPELINE = [  # the pairs' images are small already
@@ -96,7 +97,7 @@ def plan(
         Run(data.resolve() / pair, model, variant, seed, out / pair / name / f"seed{seed}", options)
         for name, variant in variants.items()
         for pair in pairs
-        if pair in (variant.pairs or pairs)
+        if pair in (variant.pairs or pairs) and variant.model in (None, model)
         for seed in seeds
     ]
 
@@ -116,7 +117,6 @@ class _LastScore(Hook):
 
 def train(run: Run) -> dict[str, float]:
     """Train, and write the last step's scores."""
-    multiprocessing.set_start_method(None, force=True)  # the runner chooses its loaders' method
     start, last = time.perf_counter(), _LastScore()
     config = run.config()
     config.log_level = "WARNING"
@@ -142,10 +142,7 @@ def tabulate(runs: Sequence[Run]) -> str:
             row[run.data.name].append(json.loads(run.score_file.read_bytes())["AP50"])
 
     def cell(values: list[float]) -> str:
-        if not values:
-            return ""
-        spread = f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else ""
-        return f"{statistics.mean(values):.1f}{spread} ({len(values)})"
+        return f"{mean_and_spread(values)} ({len(values)})" if values else ""
 
     def gap_closed(pair: str) -> str:
         if not all(scores.get(name, {}).get(pair) for name in _GAP):

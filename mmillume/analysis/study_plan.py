@@ -18,6 +18,7 @@ class Variant(NamedTuple):
     oracle: bool = False  # trains on the target's labels in place of the source's
     third_block: bool = False  # a SAFM block on the backbone's output too
     pairs: tuple[str, ...] | None = None  # None is all
+    model: str | None = None  # None is any
 
 
 PAIRS = {
@@ -43,6 +44,16 @@ OUTPUT_BLOCKS = {
 
 STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
 _NO_ATTENTION = ({"model.neck.blocks.0.attention": False}, {"model.neck.blocks.1.attention": False})
+_SGD = {
+    "optimizer": {
+        "_delete_": True,
+        "type": "SGD",
+        "lr": 4e-3,
+        "momentum": 0.9,
+        "weight_decay": 5e-4,
+    },
+    "paramwise_cfg": None,
+}
 
 # In the order in which they run: first the three that give the share of the gap closed.
 VARIANTS = {
@@ -53,10 +64,14 @@ VARIANTS = {
     "illume": Variant("illume"),
     "teacher-alone": Variant("mean-teacher"),
     # One ingredient less.
+    "plus-no-referee": Variant("illume-plus", {"referee": None}, model="r18"),
+    "fair-sgd": Variant("source-only", {"optim_wrapper": _SGD}, model="r18"),
     "fair-no-balance": Variant("source-only", {"balance": None}),
     "plus-fixed-thresholds": Variant("illume-plus", {"teacher.quota": None, "teacher.zoom": None}),
     "plus-no-restyle": Variant("illume-plus", {"augment.restyle": 0}),
     "plus-no-mask": Variant("illume-plus", {"augment.mask": 0}),
+    # One more.
+    "plus-referee": Variant("illume-plus", {"referee": {}}, model="vgg16"),
     # The paper's ablations.
     "illume-strength-1": Variant("illume", {"model.reversal.strength": 1.0}, pairs=("art",)),
     "illume-0-safm": Variant("illume", _NO_ATTENTION[0] | _NO_ATTENTION[1], pairs=("art",)),

@@ -21,14 +21,14 @@ class WeightAverage(Generic[Model]):
         own = self.model.state_dict()
         frozen = {name for name, value in student.named_parameters() if not value.requires_grad}
         self._pairs = [(own[k], v) for k, v in student.state_dict().items() if k not in frozen]
+        self._averaged, self._copied = self._split(floating=True), self._split(floating=False)
 
     def update(self, step: int, max_steps: int) -> None:
         """Follow the student; closely at first, so that the random start is soon forgotten."""
         rate = min(1.0, max(1 / (self.span * max_steps), 5 / (step + 5)))
-        torch._foreach_lerp_(*self._split(floating=True), rate)
-        means, counters = self._split(floating=False)
-        if means:
-            torch._foreach_copy_(means, counters)
+        torch._foreach_lerp_(*self._averaged, rate)
+        if self._copied[0]:
+            torch._foreach_copy_(*self._copied)
 
     def _split(self, floating: bool) -> tuple[list[Tensor], list[Tensor]]:
         pairs = [pair for pair in self._pairs if pair[0].is_floating_point() == floating]

@@ -57,16 +57,30 @@ class GuardedOptimWrapper(OptimWrapper):
                 if group.get("momentum") and type(self.optimizer) is torch.optim.SGD:
                     # Else a skipped first step would leave it uninitialised.
                     state.setdefault("momentum_buffer", torch.zeros_like(parameter))
-                for (
-                    name,
-                    value,
-                ) in state.items():  # fused kernels walk memory, so layouts must agree
+                # Fused kernels walk memory, so the layouts must agree.
+                for name, value in state.items():
                     if name != "step" and torch.is_tensor(value):
                         state[name] = torch.empty_like(parameter).copy_(value)
 
     def load_state_dict(self, state_dict: dict) -> None:
         super().load_state_dict(state_dict)
         self._prepare()
+
+    def resume(self, saved: dict) -> bool:
+        """Take over a saved optimiser's state, if that was of this kind and grouped alike.
+
+        The rates stay the config's, so that a run can go on with a lower one or for longer.
+        """
+        own, defaults = self.state_dict(), self.optimizer.defaults
+        # Settings that are numbers tell the kinds apart; flags come and go with torch's releases.
+        numbers = {key for key, value in defaults.items() if not isinstance(value, bool | None)}
+        sizes = [
+            [len(group["params"]) for group in state["param_groups"]] for state in (own, saved)
+        ]
+        if sizes[0] != sizes[1] or not numbers <= saved["param_groups"][0].keys():
+            return False
+        self.load_state_dict(own | {"state": saved["state"]})
+        return True
 
     def step(self, loss: Tensor, gradients: Sequence[Tensor]) -> Tensor:
         """Apply ``gradients`` unless they or ``loss`` are not finite, and return their norm."""

@@ -13,11 +13,14 @@ from mmillume.models.augment import Augment
 from mmillume.models.balance import Balance
 from mmillume.models.batch import Batch
 from mmillume.models.detector import PSEUDO
+from mmillume.models.referee import Referee
 from mmillume.models.teacher import Teacher
 
 
 class Recipe:
-    """The config's ``augment``, ``average``, ``teacher`` and ``balance``. None leaves one out."""
+    """The config's top-level ``KEYS``. None leaves one out, and a referee needs a teacher."""
+
+    KEYS = ("augment", "average", "teacher", "balance", "referee")
 
     def __init__(
         self,
@@ -26,11 +29,12 @@ class Recipe:
         average: dict | None = None,
         teacher: dict | None = None,
         balance: dict | None = None,
+        referee: dict | None = None,
     ) -> None:
         self.model = model
         self.augment = None if augment is None else Augment(**augment)
         self.average: WeightAverage[Any] | None = None
-        self.teacher = self.balance = None
+        self.teacher = self.balance = self.referee = None
         classes, device = len(model.classes), model.class_names.device
         if balance is not None:
             self.balance = Balance(classes, **balance).to(device)
@@ -40,6 +44,9 @@ class Recipe:
             if average is None or not isinstance(model, UDADetector):
                 raise UserError("A teacher is a detector's weight average: set average = dict().")
             self.teacher = Teacher(classes, **teacher).to(device)
+            if referee is not None and classes > 1:
+                dtype = torch.bfloat16 if model.speed.uses_bf16(device) else torch.float32
+                self.referee = Referee(classes, device, dtype, **referee)
 
     def teaches(self, progress: float) -> bool:
         """Whether the burn-in is over."""
@@ -56,10 +63,14 @@ class Recipe:
                 found = self.teacher.look(
                     self.average.model, batch.images[target], batch.sizes[target]
                 )
+            if self.referee is not None:
+                found = self.referee(batch.images[target], found)
             pseudo, per_class = self.teacher(found, batch.truth)
             batch = batch._replace(pseudo=pseudo)
             counts = {f"pseudo_labels/{name}": n for name, n in zip(model.classes, per_class)}
             counts["pseudo_labels"] = per_class.sum()
+        elif self.referee is not None:
+            self.referee.learn(batch.images[: batch.num_source], batch.truth)
         if self.balance is not None:
             self.balance.count(batch.truth)
             weighted = batch.pseudo and self.balance(batch.pseudo)
@@ -91,7 +102,7 @@ class Recipe:
 
     def statistics(self) -> list[Tensor]:
         """The running counts that the ranks share."""
-        parts = (part for part in (self.teacher, self.balance) if part is not None)
+        parts = (part for part in (self.teacher, self.balance, self.referee) if part is not None)
         return [counts for part in parts for counts in part.state_dict().values()]
 
     def _stateful(self) -> dict[str, nn.Module]:
@@ -101,13 +112,16 @@ class Recipe:
 
     def state_dict(self) -> dict[str, dict]:
         """What a resume needs beyond the scored weights."""
-        return {name: part.state_dict() for name, part in self._stateful().items()}
+        parts = self._stateful() | ({} if self.referee is None else {"referee": self.referee})
+        return {name: part.state_dict() for name, part in parts.items()}
 
     def load_state_dict(self, state: dict[str, dict]) -> None:
-        if state.keys() != self._stateful().keys():
+        if state.keys() - {"referee"} != self._stateful().keys():
             raise UserError(
                 "The checkpoint was trained with another `average`, `teacher` or `balance`. Resume "
                 "with its own config, or start a new run from its weights with load_from."
             )
         for name, part in self._stateful().items():
             part.load_state_dict(state[name])
+        if self.referee is not None and "referee" in state:  # one that knows no class abstains
+            self.referee.load_state_dict(state["referee"])

@@ -1,6 +1,8 @@
 """MMEngine's runner, with safe checkpoints, exact resume and checks before the first step."""
 
 import itertools
+import logging
+import multiprocessing
 import os
 import re
 import tempfile
@@ -50,6 +52,8 @@ class UDARunner(Runner):
         on_cpu = self.launcher == "pytorch" and not torch.cuda.is_available()
         if on_cpu and not is_distributed():
             torch.distributed.init_process_group("gloo")
+        # Else MMEngine warns, in a spawned process, that it chooses the loaders' start method.
+        multiprocessing.set_start_method(None, force=True)
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
@@ -59,13 +63,14 @@ class UDARunner(Runner):
     def build_optim_wrapper(self, optim_wrapper: Any) -> GuardedOptimWrapper:
         if isinstance(optim_wrapper, GuardedOptimWrapper):
             return optim_wrapper
+        self.logger.addFilter(_not_about_one_parameter)
         configured = super().build_optim_wrapper(optim_wrapper)
         return GuardedOptimWrapper(configured, self.model.speed.fused_optimizer)
 
     @cached_property
     def recipe(self) -> Recipe:
         """Built at first use, which is after the model has its starting weights."""
-        return Recipe(self.model, *map(self.cfg.get, ("augment", "average", "teacher", "balance")))
+        return Recipe(self.model, **{key: self.cfg.get(key) for key in Recipe.KEYS})
 
     def train(self) -> nn.Module:
         validation = None if self.val_loop is None else self.val_dataloader.dataset
@@ -169,9 +174,11 @@ class UDARunner(Runner):
                 "Start a new run from its weights with load_from."
             )
         self.recipe.load_state_dict(checkpoint["recipe"])
-        # The rates come from the config, so that a run can go on with a lower one or for longer.
-        optimizer = self.optim_wrapper.state_dict() | {"state": checkpoint["optimizer"]["state"]}
-        self.optim_wrapper.load_state_dict(optimizer)
+        if not self.optim_wrapper.resume(checkpoint["optimizer"]):
+            self.logger.warning(
+                "The checkpoint was trained with another optimiser, so the config's starts without "
+                "momentum. The config saved in the run's folder would continue it exactly."
+            )
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Detected call of")  # no optimiser step in between
             for _ in range(checkpoint["meta"]["iter"]):
@@ -180,6 +187,11 @@ class UDARunner(Runner):
                         scheduler.step()
         self._seed, self.train_loop._iter = checkpoint["meta"]["seed"], checkpoint["meta"]["iter"]
         self.logger.info(f"Resumed after step {self.iter}")
+
+
+def _not_about_one_parameter(record: logging.LogRecord) -> bool:
+    """``paramwise_cfg`` would log three lines for each parameter."""
+    return not str(record.msg).startswith("paramwise_options")
 
 
 def _unlabelled(dataloader: dict | None) -> bool:

@@ -11,8 +11,11 @@ from torch import Tensor, nn
 from mmillume.errors import UserError
 
 
-def read_weights(source: str) -> dict[str, Tensor]:
-    """Read a ``.safetensors`` or torch file, or download a model such as ``timm/vgg16.tv_in1k``."""
+def read_weights(source: str, key: str = "model.pretrained_weights") -> dict[str, Tensor]:
+    """Read a ``.safetensors`` or torch file, or download a model such as ``timm/vgg16.tv_in1k``.
+
+    ``key`` is the setting that messages name.
+    """
     path = Path(source).expanduser()
     if path.is_file():
         try:
@@ -22,17 +25,16 @@ def read_weights(source: str) -> dict[str, Tensor]:
             return weights.get("state_dict", weights)
         except Exception as error:  # both readers fail in many ways on a file that is not theirs
             raise UserError(
-                f"model.pretrained_weights: {source} is damaged, or holds more than tensors. "
-                "Fetch it again."
+                f"{key}: {source} is damaged, or holds more than tensors. Fetch it again."
             ) from error
     if path.suffix in (".safetensors", ".pth", ".pt", ".bin"):
-        raise UserError(f"model.pretrained_weights: there is no file {source}.")
+        raise UserError(f"{key}: there is no file {source}.")
     try:
         return load_file(hf_hub_download(source, "model.safetensors"))
     except Exception as error:  # the hub's errors have no common base across its releases
         raise UserError(
             f"Could not download {source} from Hugging Face ({error}). Fetch its "
-            "model.safetensors elsewhere, and set model.pretrained_weights to that file."
+            f"model.safetensors elsewhere, and set {key} to that file."
         ) from error
 
 

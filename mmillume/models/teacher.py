@@ -5,12 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmillume.models.detector import UDADetector
-from mmillume.ops.boxes import EMPTY, UNSURE, Boxes, area, class_members, intersection
+from mmillume.ops.boxes import EMPTY, UNSURE, Boxes, area, class_members, same_object
 from mmillume.ops.nms import nms
 
 _MEMORY = 30  # steps that the histogram of scores remembers
 _SMALL = 3  # an object is small if its side is under this many cells of the finest level
-_SAME_OBJECT = 0.7  # the IoU above which two detections of different classes compete
 
 
 class Teacher(nn.Module):
@@ -104,7 +103,6 @@ class Teacher(nn.Module):
 
 def _best_class(found: Boxes) -> Boxes:
     """Keep one class for each object, so that a low threshold cannot claim another's objects."""
-    shared, areas = intersection(found.xyxy, found.xyxy), area(found.xyxy)
-    same = shared > _SAME_OBJECT * (areas[:, :, None] + areas[:, None] - shared)
-    beaten = (same & (found.scores[:, None] > found.scores[:, :, None])).any(dim=2)
+    better = found.scores[:, None] > found.scores[:, :, None]
+    beaten = (same_object(found.xyxy) & better).any(dim=2)
     return found._replace(labels=torch.where(beaten, EMPTY, found.labels))

@@ -70,6 +70,12 @@ def intersection(first: Tensor, second: Tensor) -> Tensor:
     return width * (torch.minimum(a[3], b[3]) - torch.maximum(a[1], b[1])).clamp(min=0)
 
 
+def same_object(xyxy: Tensor) -> Tensor:
+    """Which pairs (N, G, G) of detections overlap so much that their classes compete."""
+    shared, areas = intersection(xyxy, xyxy), area(xyxy)
+    return shared > 0.7 * (areas[:, :, None] + areas[:, None] - shared)
+
+
 def clip(xyxy: Tensor, sizes: Tensor) -> Tensor:
     """Clip boxes (N, P, 4) to their images' ``sizes`` (N, 2)."""
     return torch.minimum(xyxy.clamp(min=0), sizes.flip(1).repeat(1, 2)[:, None].to(xyxy.dtype))

@@ -24,11 +24,12 @@ def weights(model):
     return parameters_to_vector(p.detach().contiguous() for p in model.parameters())
 
 
-@pytest.mark.parametrize("bitmask_nms", [False, True])
-def test_replayed_steps_equal_eager_steps(tiny_model, make_step, make_items, bitmask_nms):
+@pytest.mark.parametrize("extra", [None, "bitmask_nms", "referee"])
+def test_replayed_steps_equal_eager_steps(tiny_model, tiny_dino, make_step, make_items, extra):
+    recipe = dict(RECIPE, referee=dict(weights=tiny_dino) if extra == "referee" else None)
     graphed, eager = (
-        make_step(tiny_model(speed=speed).cuda(), max_steps=16, **RECIPE)
-        for speed in (dict(bitmask_nms=bitmask_nms), dict(graph=False))
+        make_step(tiny_model(speed=speed).cuda(), max_steps=16, **recipe)
+        for speed in (dict(bitmask_nms=extra == "bitmask_nms"), dict(graph=False))
     )
     assert eager.graphs is None
     for index in range(16):

@@ -41,6 +41,27 @@ def test_the_teacher_labels_plain_target_images_after_the_burn_in(
     assert_close(seen, [step.model.normalise(data["pixels"], data["sizes"])[2:]])
 
 
+def test_the_referee_learns_the_source_and_then_judges_the_target(
+    tiny_model, tiny_dino, make_step, make_items
+):
+    recipe = dict(TAUGHT, teacher=dict(start=0.5, threshold=0.02), referee=dict(weights=tiny_dino))
+    step, data = make_step(tiny_model(), max_steps=10, **recipe), pack_batch(make_items())
+    referee, seen = step.recipe.referee, []
+    dino, referee.dino = referee.dino, lambda images: seen.append(images) or dino(images)
+    step(data, 4)
+    assert referee.sums.any(dim=1).all()
+    assert dict(zip(*step(data, 5)))["pseudo_labels"] > 0
+    assert_close(seen, step.model.normalise(data["pixels"], data["sizes"]).split(2))
+    referee.register_forward_hook(lambda _, x, found: found._replace(scores=0 * found.scores))
+    assert dict(zip(*step(data, 6)))["pseudo_labels"] == 0
+
+
+def test_no_referee_is_loaded_where_it_has_no_say(tiny_model):
+    absent = dict(weights="absent.pth")
+    assert Recipe(tiny_model(), average={}, referee=absent).referee is None
+    assert Recipe(tiny_model(classes=("car",)), **TAUGHT, referee=absent).referee is None
+
+
 def test_a_batch_with_no_pseudo_label_trains(tiny_model, make_step, make_items):
     model = tiny_model(test_cfg=dict(rcnn=dict(score_thr=1.0)))
     before, step = model.backbone.conv1.weight.clone(), make_step(model, **TAUGHT)

@@ -1,14 +1,17 @@
 import resource
 import shutil
 import signal
+from pathlib import Path
 
 import pytest
 import torch
+from mmengine import Config
 from torch.testing import assert_close
 
 from mmillume.datasets.paired import PairedDataset
 from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints
 from mmillume.errors import UserError
+from mmillume.paths import CONFIGS
 
 # Every source of randomness and of state: transforms, learning batch norm, and a teacher that
 # starts before the break at step 3.
@@ -76,6 +79,38 @@ def test_a_resumed_run_is_bit_identical(unbroken, broken, train, workers):
     train(broken, RESUME | settings, lambda _, step, batch: steps.append(step))
     assert steps == [4, 5, 6]
     assert_same_end(broken, unbroken)
+
+
+@pytest.fixture
+def as_shipped(tiny_dino):
+    """ResNet-18's own optimiser and referee."""
+    shipped = Config.fromfile(CONFIGS / "recipes/illume-plus_r18.py").optim_wrapper.to_dict()
+
+    def settings(**changes):  # anew each time, as a merge uses up `_delete_`
+        optimizer = shipped | changes | {"_delete_": True}
+        return {"optim_wrapper": optimizer, "referee.weights": tiny_dino}
+
+    return settings
+
+
+def test_so_is_one_with_adamw_and_a_referee(as_shipped, train, tmp_path):
+    runner = train(tmp_path / "whole", RUN | as_shipped())
+    backbone, rest = runner.optim_wrapper.param_groups[:2]
+    assert (backbone["initial_lr"], rest["initial_lr"]) == pytest.approx((4e-5, 4e-4))
+    assert len(backbone["params"]) == sum(
+        p.requires_grad for p in runner.model.backbone.parameters()
+    )
+    resume = {"load_from": str(tmp_path / "whole/iter_3.pth")}
+    assert train(tmp_path / "resumed", RESUME | as_shipped() | resume).recipe.referee.sums.any()
+    assert_same_end(tmp_path / "whole", tmp_path / "resumed")
+
+
+@pytest.mark.parametrize("changes", [{}, {"paramwise_cfg": None}], ids=["regrouped", "same groups"])
+def test_a_resume_may_change_the_optimiser_and_add_a_referee(broken, as_shipped, train, changes):
+    log = Path(train(broken, RESUME | as_shipped(**changes)).logger.log_file).read_text()
+    assert "another optimiser" in log and "paramwise_options" not in log
+    state = read_checkpoint(broken / "iter_6.pth")["optimizer"]["state"]
+    assert {int(entry["step"]) for entry in state.values()} == {3}
 
 
 def test_a_resume_reads_no_past_batch(broken, train, monkeypatch):

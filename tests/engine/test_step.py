@@ -35,24 +35,29 @@ class EagerGraphs:
 
 
 @pytest.fixture
-def run_without_values(tiny_config, tiny_model, make_step, make_items):
+def whole_recipe(tiny_config, tiny_dino):
+    return {key: tiny_config({"referee.weights": tiny_dino})[key] for key in Recipe.KEYS}
+
+
+@pytest.fixture
+def run_without_values(whole_recipe, tiny_model, make_step, make_items):
     """Take a whole ILLUME++ step on tensors that have shapes but no values."""
 
-    def run(**model):
-        recipe = {key: tiny_config()[key] for key in ("augment", "average", "teacher", "balance")}
-        step, data = make_step(tiny_model(**model), **recipe), pack_batch(make_items())
+    def run(teach=True, **model):
+        step, data = make_step(tiny_model(**model), **whole_recipe), pack_batch(make_items())
         step.graphs = EagerGraphs()
         step(data, 9)
         with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            return step._gradients(True, *map(mode.from_tensor, step.graphs.inputs[0]))
+            return step._gradients(teach, *map(mode.from_tensor, step.graphs.inputs[0]))
 
     return run
 
 
 @pytest.mark.parametrize("model", [{}, FPN], ids=["single-level", "fpn"])
-def test_the_step_has_no_data_dependent_shape(run_without_values, model):
-    names, values, _ = run_without_values(**model)
-    assert {"loss_instance", "pseudo_loss_cls"} <= set(names)
+@pytest.mark.parametrize("teach", [False, True], ids=["burn-in", "taught"])
+def test_the_step_has_no_data_dependent_shape(run_without_values, model, teach):
+    names, values, _ = run_without_values(teach, **model)
+    assert "loss_instance" in names and ("pseudo_loss_cls" in names) == teach
     assert values.shape == (len(names),)
 
 
@@ -111,7 +116,7 @@ def test_a_non_finite_step_changes_nothing(tiny_model, make_step, make_items, la
 
 
 @pytest.mark.parametrize("model", [{}, FPN], ids=["single-level", "fpn"])
-def test_the_step_touches_no_tensor_on_the_host(tiny_config, tiny_model, make_items, model):
+def test_the_step_touches_no_tensor_on_the_host(whole_recipe, tiny_model, make_items, model):
     """A copy from the host cannot be captured. The meta device stands in for a GPU."""
     devices = set()
 
@@ -122,11 +127,11 @@ def test_the_step_touches_no_tensor_on_the_host(tiny_config, tiny_model, make_it
             devices.update(x.device.type for x in values if torch.is_tensor(x))
             return result
 
-    settings = {key: tiny_config()[key] for key in ("augment", "average", "teacher", "balance")}
-    recipe = Recipe(tiny_model(**model).to("meta").train(), **settings)
+    recipe = Recipe(tiny_model(**model).to("meta").train(), **whole_recipe)
     data = pack_batch(make_items())
     pixels, sizes, *truth = (x.to("meta") for x in (data["pixels"], data["sizes"], *data["truth"]))
     with Spy():
         images, progress = recipe.model.normalise(pixels, sizes), torch.ones((), device="meta")
-        recipe.losses(Batch(images, sizes, Boxes(*truth), progress), teach=True)["loss"].backward()
+        for teach in (False, True):
+            recipe.losses(Batch(images, sizes, Boxes(*truth), progress), teach)["loss"].backward()
     assert devices == {"meta"}

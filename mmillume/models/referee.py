@@ -1,0 +1,74 @@
+"""A frozen foundation model that settles which class a teacher's detection is."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from mmillume.errors import UserError
+from mmillume.models.dino import PATCH_WEIGHT, STRIDE, Dino
+from mmillume.models.pretrained import read_weights
+from mmillume.ops.boxes import Boxes, class_members, same_object
+from mmillume.ops.roi_align import roi_align
+
+
+class Referee(nn.Module):
+    """The config's ``referee``.
+
+    A teacher often finds an object in the target but mistakes its class, or spreads its score over
+    several so that none becomes a label. DINOv2's features change far less between domains. The
+    referee compares them with each class's mean over the source's objects, and moves score between
+    the classes that the teacher offers for one object. It adds no box, and no score to an object.
+
+    Args:
+        weights: A DINOv2's name on Hugging Face, or its ``model.safetensors``.
+        temperature: A class that is this much more similar, in cosine, becomes e times as likely.
+    """
+
+    sums: Tensor  # (C, D) the features of each class's source objects
+
+    def __init__(
+        self,
+        num_classes: int,
+        device: torch.device,
+        dtype: torch.dtype,
+        weights: str = "facebook/dinov2-small",
+        temperature: float = 0.1,
+    ) -> None:
+        super().__init__()
+        try:
+            loaded = read_weights(weights, "referee.weights")
+        except UserError as error:
+            raise UserError(f"{error} Or train without a referee: referee = None.") from error
+        if PATCH_WEIGHT not in loaded or "encoder.layer.0.mlp.fc1.weight" not in loaded:
+            raise UserError(
+                f"referee.weights: {weights} is not facebook/dinov2-small, base or large."
+            )
+        self.dino = Dino({name: value.to(device, dtype) for name, value in loaded.items()})
+        self.temperature = temperature
+        self.register_buffer("sums", torch.zeros(num_classes, self.dino.width, device=device))
+
+    def learn(self, images: Tensor, truth: Boxes) -> None:
+        """Add the objects of these source images to their classes' means."""
+        members = class_members(truth.labels, len(self.sums))
+        self.sums.add_(members @ self._describe(images, truth).flatten(0, 1))
+
+    def forward(self, images: Tensor, found: Boxes) -> Boxes:
+        """``found``, with each object's total score shared out anew among its classes."""
+        similarity = self._describe(images, found) @ F.normalize(self.sums, dim=1).T
+        # A class with no source object so far is not held back.
+        known = self.sums.any(dim=1)
+        nearest = torch.where(known, similarity, -1).amax(dim=2, keepdim=True)
+        evidence = torch.where(known, (similarity - nearest) / self.temperature, 0).exp()
+        # (N, G, G): for the box of each detection, the evidence for the class of each other one.
+        labels = found.labels.clamp(min=0)[:, None].expand(-1, found.labels.shape[1], -1)
+        offers = same_object(found.xyxy) * torch.where(found.labels >= 0, found.scores, 0)[:, None]
+        weighed = offers * evidence.gather(2, labels)
+        share = weighed.diagonal(dim1=1, dim2=2) / weighed.sum(dim=2).clamp(min=1e-30)
+        return found._replace(scores=share * offers.sum(dim=2).clamp(max=1))
+
+    def _describe(self, images: Tensor, boxes: Boxes) -> Tensor:
+        """Unit features (N, G, D) of the boxes' middles, which hold the least background."""
+        corners = boxes.xyxy.unflatten(2, (2, 2))
+        middles = corners.lerp(corners.mean(dim=2, keepdim=True), 0.5).flatten(2)
+        pooled = roi_align(self.dino(images), middles, STRIDE, 1, 0)
+        return F.normalize(pooled.reshape(*boxes.labels.shape, -1), dim=2)
