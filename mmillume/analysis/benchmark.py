@@ -136,7 +136,7 @@ def _measure(settings: dict, name: str, steps: int, folder: str) -> dict[str, fl
     }
     item = runner.train_dataloader.dataset.source[0]
     for size in INFERENCE_BATCHES:
-        measured[f"infer{size}_ms"] = _time_inference(model, item, size, max(3, steps // 4 // size))
+        measured[f"infer{size}_ms"] = _time_inference(model, item, size, max(3, steps // size))
     return measured
 
 

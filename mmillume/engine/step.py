@@ -64,6 +64,7 @@ class TrainingStep:
         self.model = model = recipe.model
         self.device = model.class_names.device
         self.graphs = None if model.graph_problem() else GraphCache()
+        self._keeps_heap = model.speed.prepare_heap(self.device)
         self._canvases = Canvases()
         self._graph_gradients: list[Tensor] = []
         learning = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
@@ -82,6 +83,7 @@ class TrainingStep:
             "bf16": speed.uses_bf16(self.device),
             "channels-last": speed.channels_last,
             "fused optimiser": self.optimizer.fused,
+            **({"kept heap": self._keeps_heap} if self.device.type == "cpu" else {}),
             "CUDA graph": self.graphs is not None,
             "torch.compile": bool(self._compiled),
         }

@@ -7,6 +7,7 @@ import torch
 
 from mmillume.compat.old_torch import RECENT_TORCH, has_native_bf16
 from mmillume.ops.cpu_kernels import cpu_kernels
+from mmillume.ops.heap import keep_freed_memory
 from mmillume.ops.nms import triton_problem
 
 
@@ -22,6 +23,7 @@ class Speed:
     channels_last: bool = True
     fused_optimizer: bool = True
     cpu_kernels: bool = True
+    keep_heap: bool = True
     graph: bool = True
     compile: bool | None = None
     bitmask_nms: bool = False
@@ -33,6 +35,10 @@ class Speed:
     def uses_bf16(self, device: torch.device) -> bool:
         return self.bf16 and has_native_bf16(device)
 
+    def prepare_heap(self, device: torch.device) -> bool:
+        """Make the process keep freed memory if ``device`` uses it; return whether it does."""
+        return self.keep_heap and device.type == "cpu" and keep_freed_memory()
+
     def autocast(self, device: torch.device) -> torch.autocast:
         """bf16 where the device has it. Casts are not cached, which a graph could not replay."""
         kind = "cuda" if device.type == "cuda" else "cpu"
@@ -42,6 +48,7 @@ class Speed:
         """As ``autocast``, but a CPU stays in float32, to agree with the exported model."""
         if device.type != "cpu":
             return self.autocast(device)
+        self.prepare_heap(device)
         return cpu_kernels() if self.cpu_kernels else nullcontext()
 
 

@@ -21,8 +21,8 @@ class _OneDNNLinear(TorchFunctionMode):
     ) -> Any:
         if func is F.linear and len(args) == 3 and args[0].dtype == torch.float32:
             rows, weight, bias = args
-            if rows.numel() and torch.backends.mkldnn.is_available():
-                return func(rows.to_mkldnn(), weight, bias).to_dense()
+            if rows.numel() and rows.dim() > 1 and torch.backends.mkldnn.is_available():
+                return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return func(*args, **(kwargs or {}))
 
 

@@ -105,7 +105,7 @@ def test_the_cpu_kernels_are_used_and_change_no_detection(tiny_model, make_items
     assert all(len(image["scores"]) for image in found[0])
     assert_close(*found, atol=1e-3, rtol=1e-4)
     assert "aten::embedding_bag" in operators[0] - operators[1]
-    assert ("aten::mkldnn_linear" in operators[0]) == torch.backends.mkldnn.is_available()
+    assert ("mkldnn::_linear_pointwise" in operators[0]) == torch.backends.mkldnn.is_available()
 
 
 def test_no_detection_is_an_empty_result(tiny_model, make_items):

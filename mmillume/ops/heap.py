@@ -1,0 +1,20 @@
+"""Keeping freed memory for the next step, on a CPU."""
+
+import ctypes
+import functools
+import platform
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+@functools.cache
+def keep_freed_memory() -> bool:
+    """Let this process's heap hold on to 1 GiB of free memory; return whether it can.
+
+    glibc hands the memory of each pass's feature maps back to the system, so that the next pass
+    takes a page fault for every 4 KiB of them.
+    """
+    if platform.libc_ver()[0] != "glibc":
+        return False
+    mallopt = ctypes.CDLL(None).mallopt
+    return bool(mallopt(_M_MMAP_THRESHOLD, 2**25) and mallopt(_M_TRIM_THRESHOLD, 2**30))
