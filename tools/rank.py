@@ -12,7 +12,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="mmillume rank", description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="work folders")
     parser.add_argument("--json", metavar="FILE", help="also write the ranking here")
-    parser.add_argument("--max-images", type=int, default=200, help="target images to use (200)")
+    parser.add_argument("--max-images", type=int, default=200, help="images of each domain (200)")
     parser.add_argument("--device", help="such as cpu or cuda:1 (a GPU if there is one)")
     args = parser.parse_args()
 

@@ -10,8 +10,9 @@ from torch import Tensor
 from mmillume.analysis.predictor import Predictor, dataset_configs, has_labels
 from mmillume.datasets.labelled import LabelledImages
 from mmillume.datasets.paired import SOURCE, TARGET
+from mmillume.datasets.transforms import PrepareImage
 from mmillume.errors import UserError
-from mmillume.evaluation import Detections
+from mmillume.evaluation import Detections, Truth
 
 
 class Domain(NamedTuple):
@@ -29,17 +30,23 @@ class Domain(NamedTuple):
         random = np.random.default_rng([seed, self.name == TARGET])
         return random.permutation(len(self.dataset)).tolist()
 
+    def truth(self, index: int) -> Truth:
+        """An image's labels in its original pixels, with the ignored ones marked."""
+        data = self.dataset
+        slots = slice(data.starts[index], data.starts[index + 1])
+        return Truth(data.boxes[slots], data.labels[slots], data.ignored[slots])
+
     def objects(self, index: int) -> Detections:
         """An image's labelled objects in its original pixels, with NaN for a score."""
-        data = self.dataset
-        slots = np.arange(data.starts[index], data.starts[index + 1])
-        slots = slots[~data.ignored[slots]]
-        return Detections(data.boxes[slots], data.labels[slots], np.full(len(slots), np.nan))
+        boxes, labels, ignored = map(np.asarray, self.truth(index))
+        return Detections(boxes[~ignored], labels[~ignored], np.full((~ignored).sum(), np.nan))
 
-    def load(self, index: int) -> tuple[np.ndarray, np.ndarray]:
+    def load(
+        self, index: int, prepare: PrepareImage | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """An image as the model is given it, BGR (H, W, 3), and the factors (4,) for its boxes."""
         full = self.dataset.read(index)
-        image = self.dataset.prepare.resize(full)
+        image = (prepare or self.dataset.prepare).resize(full)
         return image, np.tile(np.divide(image.shape[1::-1], full.shape[1::-1]), 2)
 
 

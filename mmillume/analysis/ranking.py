@@ -1,28 +1,24 @@
 """Ranking checkpoints from the source's labels and unlabelled target images alone."""
 
 from collections.abc import Sequence
+from itertools import islice
 from pathlib import Path
 
-import cv2
 import numpy as np
-import torch
 from tqdm import tqdm
 
-from mmillume.analysis.domains import open_domains, to_input
+from mmillume.analysis.domains import Domain, open_domains, to_input
 from mmillume.analysis.predictor import Predictor, dataset_configs
 from mmillume.engine.checkpoints import run_checkpoints
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
-from mmillume.evaluation.label_free import label_free_score
-
-_SHRINK = 0.75  # the second view is mirrored, and this much smaller
+from mmillume.evaluation.label_free import Evidence, label_free_scores
 
 
 def rank(run_dirs: Sequence[Path], max_images: int = 200, device: str | None = None) -> list[dict]:
     """Every checkpoint of the runs with its score, best first.
 
-    All are scored on the same target images, and with the class rates of the same source: those
-    of the first run.
+    All are scored on the same source and target images: those of the first run.
     """
     if max_images < 1:
         raise UserError(f"Ranking needs at least one image, not {max_images}.")
@@ -38,17 +34,24 @@ def rank(run_dirs: Sequence[Path], max_images: int = 200, device: str | None = N
     source, target = open_domains(first, labels=False)
     labels = source.dataset.labels[~source.dataset.ignored]
     rates = np.bincount(labels, minlength=len(first.classes)) / len(source.dataset)
-    chosen = target.shuffled(seed=0)[:max_images]
+    with_objects = (i for i in source.shuffled(seed=0) if np.size(source.objects(i).labels))
+    known, unknown = list(islice(with_objects, max_images)), target.shuffled(seed=0)[:max_images]
+    truth = [source.truth(index) for index in known]
 
-    ranked, resized = [], {}
+    models, resized = [], {}
     for path in tqdm(paths.values(), unit="checkpoint", leave=False, disable=None):
         predictor = Predictor(path, device=device)
         _check_comparable(predictor, first)
         if (size := repr(predictor.prepare)) not in resized:
-            resized = {size: [predictor.prepare.resize(target.dataset.read(i)) for i in chosen]}
-        plain = [_detect(predictor, image) for image in resized[size]]
-        altered = [_detect_altered(predictor, image) for image in resized[size]]
-        ranked.append({"checkpoint": str(path), "score": label_free_score(plain, altered, rates)})
+            resized = {size: (_load(predictor, target, unknown), _load(predictor, source, known))}
+        on_target, on_source = (
+            [_detect(predictor, *image) for image in images] for images in resized[size]
+        )
+        models.append(Evidence.gather(on_target, on_source, truth, len(rates)))
+    scores = label_free_scores(models, rates * len(unknown))
+    ranked: list[dict] = [
+        {"checkpoint": str(path), "score": score} for path, score in zip(paths.values(), scores)
+    ]
     return sorted(ranked, key=lambda entry: -entry["score"])
 
 
@@ -65,17 +68,14 @@ def _check_comparable(predictor: Predictor, first: Predictor) -> None:
         )
 
 
-@torch.no_grad()
-def _detect(predictor: Predictor, image: np.ndarray) -> Detections:
-    """Detections in the pixels of an ``image`` that is not resized again."""
+def _load(
+    predictor: Predictor, domain: Domain, indices: Sequence[int]
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    return [domain.load(index, predictor.prepare) for index in indices]
+
+
+def _detect(predictor: Predictor, image: np.ndarray, factors: np.ndarray) -> Detections:
+    """Detections in the original pixels of an ``image`` that was resized by ``factors`` (4,)."""
     found = predictor.model.infer(*to_input(predictor.model, image))
-    return Detections(*(field[found.labels >= 0].cpu().numpy() for field in found))
-
-
-def _detect_altered(predictor: Predictor, image: np.ndarray) -> Detections:
-    height, width = image.shape[:2]
-    small = cv2.resize(image, (max(1, int(width * _SHRINK)), max(1, int(height * _SHRINK))))
-    found = _detect(predictor, cv2.flip(small, 1))
-    factors = np.tile([width / small.shape[1], height / len(small)], 2)
-    x1, y1, x2, y2 = (np.asarray(found.boxes) * factors).T
-    return found._replace(boxes=np.stack([width - x2, y1, width - x1, y2], axis=1))
+    boxes, labels, scores = (field[found.labels >= 0].cpu().numpy() for field in found)
+    return Detections(boxes / factors, labels, scores)

@@ -1,45 +1,53 @@
-"""A score of detections on unlabelled images, which goes with their true AP50."""
+"""A score of detectors that needs no target label, and goes with their true AP50 on the target."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mmillume.evaluation.ap import Detections, Truth, average_precision
 
+_FOUND = 0.5  # a detection with this score counts as an object
 
-def label_free_score(
-    plain: Sequence[Detections], altered: Sequence[Detections], objects_an_image: np.ndarray
-) -> float:
-    """Confidence times agreement, from 0 to 100. Detecting nothing scores 0.
 
-    ``plain`` and ``altered`` are one model's detections on two views of the same images, in the
-    same coordinates. ``objects_an_image`` (C,) is how many of each class the source has.
+class Evidence(NamedTuple):
+    """What one model's score is made from."""
 
-    Each class is judged on as many of its best detections as the source's rate predicts, so a model
-    gains nothing by finding only the easy objects or the easy classes. Confidence is their mean
-    score. Agreement is each view's AP50 with the other's best detections as the truth.
+    source_ap50: float
+    labels: np.ndarray  # of all its detections on the target
+    scores: np.ndarray
+
+    @classmethod
+    def gather(
+        cls,
+        on_target: Sequence[Detections],
+        on_source: Sequence[Detections],
+        source_truth: Sequence[Truth],
+        num_classes: int,
+    ) -> "Evidence":
+        return cls(
+            float(np.nanmean(average_precision(on_source, source_truth, num_classes)[0])),
+            np.concatenate([found.labels for found in on_target]),
+            np.concatenate([found.scores for found in on_target]),
+        )
+
+
+def label_free_scores(models: Sequence[Evidence], expected: np.ndarray) -> list[float]:
+    """Confidence on the target times AP50 on the source, from 0 to 100. Detecting nothing scores 0.
+
+    ``expected`` (C,) is how many objects of each class the target images would hold at the source's
+    rates. If no model finds as many, the target is taken to be that much sparser.
+
+    A class's confidence is the mean score of its expected number of best detections, so a model
+    gains nothing by finding only the easy objects or classes. AP50 says what confidence is worth.
     """
-    quotas = np.ceil(objects_an_image * len(plain)).astype(int)
-    (confidence, first), (_, second) = (_best(view, quotas) for view in (plain, altered))
-    agreement = [
-        np.nan_to_num(average_precision(view, truth, len(quotas))[0])
-        for view, truth in ((altered, first), (plain, second))
-    ]
-    known = quotas > 0
-    return float(confidence[known].mean() * np.mean(agreement, axis=0)[known].mean())
+    most = max(1, *((model.scores >= _FOUND).sum() for model in models))
+    quotas = np.ceil(expected * min(1, most / expected.sum())).astype(int)
 
+    def confidence(model: Evidence, label: int) -> float:
+        return np.sort(model.scores[model.labels == label])[-quotas[label] :].sum() / quotas[label]
 
-def _best(view: Sequence[Detections], quotas: np.ndarray) -> tuple[np.ndarray, list[Truth]]:
-    """Each class's mean score (C,) over its quota, and the detections within the quotas."""
-    labels = np.concatenate([found.labels for found in view])
-    scores = np.concatenate([found.scores for found in view])
-    chosen, confidence = np.zeros(len(labels), bool), np.zeros(len(quotas))
-    for label, quota in enumerate(quotas):
-        members = np.flatnonzero(labels == label)
-        best = members[np.argsort(-scores[members], kind="stable")[:quota]]
-        chosen[best], confidence[label] = True, scores[best].sum() / max(quota, 1)
-    masks = np.split(chosen, np.cumsum([np.size(found.labels) for found in view])[:-1])
-    return confidence, [
-        Truth(np.asarray(found.boxes)[mask], np.asarray(found.labels)[mask])
-        for found, mask in zip(view, masks)
+    return [
+        model.source_ap50 * float(np.mean([confidence(model, c) for c in np.flatnonzero(quotas)]))
+        for model in models
     ]

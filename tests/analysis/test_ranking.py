@@ -32,6 +32,24 @@ def test_the_trained_model_is_first_and_the_blind_one_last(run):
     assert ranking[0]["score"] > ranking[1]["score"] > ranking[2]["score"] == 0
 
 
+def test_a_model_that_is_sure_of_nonsense_ranks_below_the_trained_one(run):
+    checkpoint = torch.load(run / "iter_2.pth", weights_only=True)
+    head = checkpoint["state_dict"]["roi_head.bbox_head.fc_cls.weight"]
+    head.copy_(20 * torch.randn_like(head))
+    checkpoint["state_dict"]["roi_head.bbox_head.fc_cls.bias"][-1] = -1e4
+    torch.save(checkpoint, run / "iter_4.pth")
+    scores = {entry["checkpoint"]: entry["score"] for entry in rank([run])}
+    assert scores[str(run / "iter_2.pth")] > 1.3 * scores[str(run / "iter_4.pth")]
+
+
+def test_source_boxes_follow_a_resized_image(run):
+    before = rank([run])[0]
+    rewrite_config(run / "iter_2.pth", "short_side=64", "short_side=56")
+    after = next(entry for entry in rank([run]) if entry["checkpoint"] == before["checkpoint"])
+    assert after["score"] != before["score"]
+    assert after["score"] > 0.6 * before["score"]
+
+
 def test_no_target_label_and_no_log_is_read(run, tiny_data, tmp_path_factory):
     before = rank([run])
     bare = tmp_path_factory.mktemp("bare")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from mmillume.evaluation import Detections
-from mmillume.evaluation.label_free import label_free_score
+from mmillume.evaluation import Detections, Truth
+from mmillume.evaluation.label_free import Evidence, label_free_scores
 
 RATES = np.array([2.0, 1.0])
 
@@ -13,26 +13,42 @@ def found(lefts, labels, scores):
 
 
 GOOD = found([0, 20, 40], [0, 0, 1], [0.9, 0.7, 0.6])
+TRUTH = [Truth(GOOD[0].boxes, GOOD[0].labels)]
 
 
-def test_agreeing_views_score_the_mean_confidence_of_the_classes():
-    assert label_free_score(GOOD, GOOD, RATES) == pytest.approx(100 * (0.8 + 0.6) / 2)
+def score(on_target, on_source=GOOD, rates=RATES):
+    """Scored beside a model that finds all three objects."""
+    pairs = [(on_target, on_source), (GOOD, GOOD)]
+    return label_free_scores([Evidence.gather(*p, TRUTH, len(rates)) for p in pairs], rates)[0]
 
 
-def test_disagreement_lowers_the_score():
-    moved = found([0, 20, 60], [0, 0, 1], [0.9, 0.7, 0.6])
-    assert label_free_score(GOOD, moved, RATES) == pytest.approx(50 * 0.7)
+def test_a_perfect_source_leaves_the_mean_confidence_of_the_classes():
+    assert score(GOOD) == pytest.approx(100 * (0.8 + 0.6) / 2)
+
+
+def test_mistakes_on_the_source_lower_the_score():
+    assert score(GOOD, found([0, 20, 60], [0, 0, 1], [0.9, 0.7, 0.6])) == pytest.approx(50 * 0.7)
 
 
 def test_missing_objects_count_against_a_confident_model():
-    picky = found([0], [0], [1.0])
-    assert label_free_score(picky, picky, RATES) == pytest.approx(50 * 0.25)
+    assert score(found([0], [0], [1.0])) == pytest.approx(100 * 0.25)
+
+
+def test_detections_beyond_the_expected_number_do_not_count():
+    assert score(found([60, 0, 20, 40], [0, 0, 0, 1], [0.1, 0.9, 0.7, 0.6])) == pytest.approx(70)
 
 
 def test_a_class_that_the_source_lacks_is_left_out():
-    assert label_free_score(GOOD, GOOD, np.array([2.0, 1.0, 0])) == pytest.approx(70)
+    assert score(GOOD, rates=np.array([2.0, 1.0, 0])) == pytest.approx(70)
 
 
 def test_detecting_nothing_scores_zero():
     nothing = found([], [], [])
-    assert label_free_score(nothing, nothing, RATES) == 0
+    assert score(nothing) == 0
+    assert label_free_scores([Evidence.gather(nothing, GOOD, TRUTH, 2)], RATES) == [0]
+
+
+def test_a_sparse_target_does_not_reward_guessing():
+    guessing = found(range(0, 600, 20), [0, 0, 1] * 10, [0.4] * 30)
+    assert score(GOOD, rates=10 * RATES) == pytest.approx(70)
+    assert score(guessing, rates=10 * RATES) == pytest.approx(40)
