@@ -108,6 +108,7 @@ def benchmark(
 
 
 def _measure(settings: dict, name: str, steps: int, folder: str) -> dict[str, float]:
+    multiprocessing.set_start_method(None, force=True)  # the runner chooses its loaders' method
     config = Config(settings, format_python_code=False)
     config.merge_from_dict(
         {

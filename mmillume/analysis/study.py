@@ -1,5 +1,6 @@
 """Training every variant on every pair with several seeds, and tabulating the last step's AP50."""
 
+import copy
 import gc
 import json
 import multiprocessing
@@ -73,7 +74,7 @@ class Run(NamedTuple):
             self.options,
             self.variant.options,
         ):
-            config.merge_from_dict(options)
+            config.merge_from_dict(copy.deepcopy(options))  # a merge uses up `_delete_`
         if self.variant.third_block:
             config.model.neck.blocks.append(OUTPUT_BLOCKS[self.model])
         config.update(work_dir=str(self.folder), resume="latest")
@@ -117,6 +118,7 @@ class _LastScore(Hook):
 
 def train(run: Run) -> dict[str, float]:
     """Train, and write the last step's scores."""
+    multiprocessing.set_start_method(None, force=True)  # the runner chooses its loaders' method
     start, last = time.perf_counter(), _LastScore()
     config = run.config()
     config.log_level = "WARNING"

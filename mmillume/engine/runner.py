@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-import multiprocessing
 import os
 import re
 import tempfile
@@ -52,8 +51,6 @@ class UDARunner(Runner):
         on_cpu = self.launcher == "pytorch" and not torch.cuda.is_available()
         if on_cpu and not is_distributed():
             torch.distributed.init_process_group("gloo")
-        # Else MMEngine warns, in a spawned process, that it chooses the loaders' start method.
-        multiprocessing.set_start_method(None, force=True)
         super().setup_env(env_cfg)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:

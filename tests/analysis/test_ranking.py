@@ -1,5 +1,7 @@
+import json
 import shutil
 
+import cv2
 import pytest
 import torch
 
@@ -42,12 +44,16 @@ def test_a_model_that_is_sure_of_nonsense_ranks_below_the_trained_one(run):
     assert scores[str(run / "iter_2.pth")] > 1.3 * scores[str(run / "iter_4.pth")]
 
 
-def test_source_boxes_follow_a_resized_image(run):
-    before = rank([run])[0]
-    rewrite_config(run / "iter_2.pth", "short_side=64", "short_side=56")
-    after = next(entry for entry in rank([run]) if entry["checkpoint"] == before["checkpoint"])
-    assert after["score"] != before["score"]
-    assert after["score"] > 0.6 * before["score"]
+def test_source_images_that_are_shrunk_score_alike(run, tiny_data, tmp_path_factory):
+    before, large = rank([run])[0]["score"], tmp_path_factory.mktemp("large")
+    for path in shutil.copytree(tiny_data / "source", large / "source").iterdir():
+        cv2.imwrite(str(path), cv2.imread(str(path)).repeat(3, axis=0).repeat(3, axis=1))
+    coco = json.loads((tiny_data / "source.json").read_text())
+    for box in coco["annotations"]:
+        box["bbox"] = [3 * value for value in box["bbox"]]
+    (large / "source.json").write_text(json.dumps(coco))
+    rewrite_config(run / "iter_1.pth", str(tiny_data / "source"), str(large / "source"))
+    assert rank([run])[0]["score"] == pytest.approx(before, rel=0.2)
 
 
 def test_no_target_label_and_no_log_is_read(run, tiny_data, tmp_path_factory):

@@ -26,6 +26,18 @@ def test_only_the_oracle_names_the_targets_labels(data, tmp_path, model):
         assert named == (run.folder.parent.name == "oracle")
 
 
+def test_a_variant_changes_what_it_names_on_every_pair(data, tmp_path):
+    def configs(model, name):
+        runs = study.plan(data, tmp_path, model, ["art", "cells"], {name: VARIANTS[name]}, [0], {})
+        return [run.config() for run in runs]
+
+    sgd = configs("vgg16", "fair-source-only")[0].optim_wrapper.optimizer
+    assert [config.optim_wrapper.optimizer for config in configs("r18", "fair-sgd")] == [sgd] * 2
+    assert [config.referee for config in configs("r18", "plus-no-referee")] == [None] * 2
+    assert [config.referee for config in configs("vgg16", "plus-referee")] == [{}] * 2
+    assert configs("r18", "plus-referee") == []
+
+
 def test_runs_are_trained_once(data, tmp_path, tiny_config, monkeypatch):
     monkeypatch.setattr(study, "ProcessPoolExecutor", lambda jobs, _: ThreadPoolExecutor(jobs))
     options = {"model": tiny_config().model, "train_cfg.max_iters": 2}
