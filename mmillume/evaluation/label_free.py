@@ -44,7 +44,7 @@ def label_free_scores(models: Sequence[Evidence], expected: np.ndarray) -> list[
     most = max(1, *((model.scores >= _FOUND).sum() for model in models))
     quotas = np.ceil(expected * min(1, most / expected.sum())).astype(int)
 
-    def confidence(model: Evidence, label: int) -> float:
+    def confidence(model: Evidence, label: np.integer) -> float:
         return np.sort(model.scores[model.labels == label])[-quotas[label] :].sum() / quotas[label]
 
     return [
