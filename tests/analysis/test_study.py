@@ -40,7 +40,7 @@ def test_a_variant_changes_what_it_names_on_every_pair(data, tmp_path):
 
 def test_runs_are_trained_once(data, tmp_path, tiny_config, monkeypatch):
     monkeypatch.setattr(study, "ProcessPoolExecutor", lambda jobs, _: ThreadPoolExecutor(jobs))
-    options = {"model": tiny_config().model, "train_cfg.max_iters": 2}
+    options = {"model": tiny_config().model, "train_cfg.max_iters": 2, "referee": None}
     options |= {"val_dataloader.num_workers": 0, "train_dataloader.num_workers": 0}
     variants = {"illume-plus": VARIANTS["illume-plus"]}
     done, waiting = runs = study.plan(data, tmp_path, "r18", ["cells"], variants, [0, 1], options)
