@@ -1,4 +1,4 @@
-"""A frozen DINOv2 (Oquab et al., 2023), run straight from its weights in Hugging Face's layout."""
+"""Meta's DINOv2, frozen, and run straight from its weights in Hugging Face's layout."""
 
 import itertools
 
