@@ -13,9 +13,9 @@ from mmengine.runner import TestLoop
 from PIL.Image import Image
 from tqdm import tqdm
 
-from mmillume.analysis.drawing import draw_detections, grid, save_picture
-from mmillume.analysis.predictor import Predictor
 from mmillume.datasets.base import ImageFiles
+from mmillume.inference.drawing import draw_detections, grid, save_picture
+from mmillume.inference.predictor import Predictor
 from mmillume.paths import CONFIGS
 
 _RECIPES = {"source-only": "source-only_demo", "adapted": "illume_demo"}

@@ -12,9 +12,9 @@ from mmengine.structures import InstanceData
 
 import mmillume.plugin  # noqa: F401
 from mmillume.engine.optimizer import GuardedOptimWrapper
-from mmillume.engine.recipe import Recipe
 from mmillume.engine.step import TrainingStep
 from mmillume.paths import CONFIGS
+from mmillume.recipe.recipe import Recipe
 
 CLASSES = ("red", "blue")
 

@@ -9,7 +9,7 @@ from mmdet.registry import DATASETS, METRICS, MODELS
 from mmengine import Config, ConfigDict
 from modelindex import load
 
-from mmillume.evaluation import published
+from mmillume.experiments import published
 from mmillume.paths import CONFIGS
 
 SHIPPED = {path.stem: path for path in CONFIGS.rglob("*.py") if "_base_" not in path.parts}

@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from mmillume.analysis.arguments import add_device, add_sampling
 from mmillume.cli import add_config_arguments, load_config, run_tool
+from mmillume.inference.arguments import add_device, add_sampling
 
 KINDS = ("attention", "tsne", "distance", "compare")
 

@@ -29,7 +29,7 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    from mmillume.analysis.benchmark import benchmark, format_results
+    from mmillume.experiments.benchmark import benchmark, format_results
 
     results = benchmark(load_config(args), args.steps, args.images)
     print(format_results(results))

@@ -3,8 +3,8 @@
 import argparse
 import sys
 
-from mmillume.analysis.arguments import add_device, add_threshold, score
 from mmillume.cli import run_tool
+from mmillume.inference.arguments import add_device, add_threshold, score
 
 
 def main() -> None:
@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--force", action="store_true", help="replace earlier results in --out")
     args = parser.parse_args()
 
-    from mmillume.deploy.detect import detect
+    from mmillume.inference.detect import detect
 
     outcome = detect(**vars(args))
     print(f"Wrote {args.out}. Images: {outcome.images:,}. Detections: {outcome.detections:,}.")

@@ -19,7 +19,7 @@ def main() -> None:
 
     from mmengine import Config
 
-    from mmillume.deploy.export import export
+    from mmillume.inference.export import export
 
     config = Config.fromfile(find_config(args.config)) if args.config else None
     for line in export(args.checkpoint, args.out, config, not args.no_onnx, args.force):

@@ -33,7 +33,7 @@ def main() -> None:
     if args.val_images and not args.val:
         parser.error("--val-images needs --val")
 
-    from mmillume.datasets.new_config import LabelledFolder, new_config
+    from mmillume.configure.new_config import LabelledFolder, new_config
 
     source = LabelledFolder(args.source, args.source_images)
     val = LabelledFolder(args.val, args.val_images) if args.val else None

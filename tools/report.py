@@ -4,8 +4,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from mmillume.analysis.arguments import add_device, add_sampling
 from mmillume.cli import run_tool
+from mmillume.inference.arguments import add_device, add_sampling
 
 
 def main() -> None:

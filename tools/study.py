@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
-from mmillume.analysis.study_plan import PAIRS, SETTINGS, VARIANTS
 from mmillume.cli import add_options_argument, parse_options, run_tool
+from mmillume.experiments.study_plan import PAIRS, SETTINGS, VARIANTS
 
 
 def main() -> None:
@@ -19,7 +19,7 @@ def main() -> None:
     add_options_argument(parser)
     args = parser.parse_args()
 
-    from mmillume.analysis import study
+    from mmillume.experiments import study
 
     out = args.out or Path(f"work_dirs/study_{args.model}")
     variants = {name: VARIANTS[name] for name in args.variants}

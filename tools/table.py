@@ -16,7 +16,7 @@ def main() -> None:
     )
     args = parser.parse_args()
 
-    from mmillume.evaluation.table import results_table
+    from mmillume.experiments.table import results_table
 
     print(results_table(args.folders))
 

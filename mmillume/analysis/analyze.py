@@ -10,17 +10,17 @@ from matplotlib.figure import Figure
 from mmengine import Config
 from PIL import Image
 
-from mmillume.analysis.arguments import check_folder
 from mmillume.analysis.attention import attention_sheet
 from mmillume.analysis.charts import to_png
 from mmillume.analysis.compare import compare_detections
 from mmillume.analysis.distance import distance_chart, measure_alignment
 from mmillume.analysis.domains import open_domains
-from mmillume.analysis.drawing import save_picture
 from mmillume.analysis.features import Features, Sampling, collect_features
-from mmillume.analysis.predictor import Predictor
 from mmillume.analysis.tsne import tsne_chart, tsne_points
 from mmillume.errors import UserError
+from mmillume.inference.arguments import check_folder
+from mmillume.inference.drawing import save_picture
+from mmillume.inference.predictor import Predictor
 from mmillume.paths import atomic_write
 
 

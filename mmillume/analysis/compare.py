@@ -7,9 +7,9 @@ import numpy as np
 from PIL import Image
 
 from mmillume.analysis.domains import Domain
-from mmillume.analysis.drawing import side_by_side
-from mmillume.analysis.predictor import Predictor
 from mmillume.evaluation import Detections
+from mmillume.inference.drawing import side_by_side
+from mmillume.inference.predictor import Predictor
 
 
 def compare_detections(

@@ -7,12 +7,12 @@ import torch
 from mmdet.registry import DATASETS
 from torch import Tensor
 
-from mmillume.analysis.predictor import Predictor, dataset_configs, has_labels
 from mmillume.datasets.labelled import LabelledImages
 from mmillume.datasets.paired import SOURCE, TARGET
 from mmillume.datasets.transforms import PrepareImage
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections, Truth
+from mmillume.inference.predictor import Predictor, dataset_configs, has_labels
 
 
 class Domain(NamedTuple):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from mmillume.analysis.arguments import THRESHOLD
 from mmillume.analysis.domains import Domain, on_image, to_input
+from mmillume.inference.arguments import THRESHOLD
 from mmillume.ops.boxes import Boxes
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from tqdm import tqdm
 
 from mmillume.analysis.domains import Domain, open_domains, to_input
-from mmillume.analysis.predictor import Predictor, dataset_configs
 from mmillume.engine.checkpoints import run_checkpoints
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
 from mmillume.evaluation.label_free import Evidence, label_free_scores
+from mmillume.inference.predictor import Predictor, dataset_configs
 
 
 def rank(run_dirs: Sequence[Path], max_images: int = 200, device: str | None = None) -> list[dict]:

@@ -16,14 +16,14 @@ from PIL import Image
 from mmillume import __version__
 from mmillume.analysis import charts
 from mmillume.analysis.analyze import Analysis, short_names
-from mmillume.analysis.arguments import check_folder
 from mmillume.analysis.features import Sampling
-from mmillume.analysis.predictor import Predictor, dataset_configs
 from mmillume.analysis.ranking import rank
 from mmillume.analysis.run_folder import Run, step_of
 from mmillume.engine.checkpoints import run_checkpoints
 from mmillume.errors import UserError
 from mmillume.evaluation.runs import SCORE
+from mmillume.inference.arguments import check_folder
+from mmillume.inference.predictor import Predictor, dataset_configs
 from mmillume.paths import atomic_write
 
 _PSEUDO = "pseudo_labels/"

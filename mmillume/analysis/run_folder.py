@@ -12,10 +12,10 @@ from mmengine.dataset import pseudo_collate
 from mmengine.evaluator import Evaluator
 from tqdm import tqdm
 
-from mmillume.analysis.predictor import choose_device, dataset_configs, has_labels
 from mmillume.engine.checkpoints import load_model, read_checkpoint, run_checkpoints
 from mmillume.errors import UserError
 from mmillume.evaluation.runs import LOGS, SCORE, read_records
+from mmillume.inference.predictor import choose_device, dataset_configs, has_labels
 
 Curve = dict[int, float]  # by step, in order
 

@@ -20,8 +20,8 @@ from torch import nn
 from mmillume.datasets.checks import check_data
 from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints, write_checkpoint
 from mmillume.engine.optimizer import GuardedOptimWrapper
-from mmillume.engine.recipe import Recipe
 from mmillume.errors import UserError
+from mmillume.recipe.recipe import Recipe
 
 _RUN_FILES = re.compile(r"\d{8}_\d{6}|(iter|best)_.*\.pth|last_checkpoint")
 _RUN_NUMBERS = itertools.count(1)

@@ -13,11 +13,11 @@ from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmillume.engine.optimizer import GuardedOptimWrapper
-from mmillume.engine.recipe import Recipe
 from mmillume.models.batch import Batch
 from mmillume.models.speed import kernel_problem
 from mmillume.ops.boxes import EMPTY, Boxes
 from mmillume.ops.graphs import MAX_GRAPHS, GraphCache
+from mmillume.recipe.recipe import Recipe
 
 COMPILE_FROM_STEPS = 15_000
 

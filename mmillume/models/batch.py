@@ -12,7 +12,7 @@ from mmillume.ops.boxes import EMPTY, Boxes
 
 
 class Batch(NamedTuple):
-    """N images, those of the source first."""
+    """N images, the ``num_source`` labelled ones first."""
 
     images: Tensor  # (N, 3, H, W) normalised, zero where padded
     sizes: Tensor  # (N, 2) unpadded height and width
@@ -20,6 +20,9 @@ class Batch(NamedTuple):
     progress: Tensor  # the share of the schedule done, a scalar
     pseudo: Boxes | None = None  # a teacher's labels of the target images
     masked: Tensor | None = None  # (N,) images whose blanked blocks would give their domain away
+    in_target: Tensor | None = None  # (N,) each image's domain, if some labelled ones are target's
+    frozen: Tensor | None = None  # (N, C, h, w) a frozen trunk's features, computed once
+    hints: Boxes | None = None  # what a second labeller found in the unlabelled images
 
     @property
     def num_source(self) -> int:

@@ -7,10 +7,10 @@ from PIL import Image
 
 from mmillume import cli
 from mmillume.analysis.analyze import short_names
-from mmillume.analysis.predictor import Predictor
 from mmillume.datasets.images import read_image
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
+from mmillume.inference.predictor import Predictor
 
 
 @pytest.fixture

@@ -9,11 +9,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
 from mmillume.datasets.paired import pack_batch
-from mmillume.engine.recipe import Recipe
 from mmillume.engine.step import Canvas, Canvases
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, Boxes
 from mmillume.ops.graphs import MAX_GRAPHS
+from mmillume.recipe.recipe import Recipe
 
 FPN = dict(
     backbone=dict(out_indices=(0, 1, 2)),

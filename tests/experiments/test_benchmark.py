@@ -3,8 +3,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 
-from mmillume.analysis import benchmark
 from mmillume.engine.step import TrainingStep
+from mmillume.experiments import benchmark
 
 
 def test_one_model_is_timed_three_ways_on_made_up_images(tiny_config, monkeypatch):

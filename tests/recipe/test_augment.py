@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from mmillume.models.augment import Augment, warp
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, IGNORED, UNSURE, Boxes, valid_pixels
+from mmillume.recipe.augment import Augment, warp
 
 MEAN, STD = torch.full((3, 1, 1), 110.0), torch.full((3, 1, 1), 58.0)
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from mmdet.registry import MODELS
 from mmengine import Config
 
-from mmillume.analysis.arguments import check_folder
-from mmillume.analysis.predictor import Predictor
 from mmillume.datasets.labelled import make_palette
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
+from mmillume.inference.arguments import check_folder
+from mmillume.inference.predictor import Predictor
 
 _BATCHED = {"RPNHead": "BatchedRPNHead", "StandardRoIHead": "BatchedRoIHead"}
 
@@ -38,7 +38,7 @@ def export(
     write_deployed(trained, out)
     yield f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB)."
     if onnx:
-        from mmillume.deploy.onnx_model import write_onnx
+        from mmillume.inference.onnx_model import write_onnx
 
         paths[1].unlink(missing_ok=True)  # or a failure would leave another model beside this one
         matched, total = write_onnx(Predictor(out, device="cpu"), paths[1])

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from mmengine import Config
 
+from mmillume.configure.config_source import Variable, assignments
+from mmillume.configure.suggest import suggest
 from mmillume.datasets.checks import check_data, intensity_range
-from mmillume.datasets.config_source import Variable, assignments
 from mmillume.datasets.labelled import LabelledImages
 from mmillume.datasets.labels import read_labels
 from mmillume.datasets.labels.classes import nearest
 from mmillume.datasets.labels.table import Labels, fold
 from mmillume.datasets.paired import PairedDataset
-from mmillume.datasets.suggest import suggest
 from mmillume.datasets.transforms import PrepareImage
 from mmillume.datasets.unlabelled import UnlabelledImages
 from mmillume.errors import UserError

@@ -5,9 +5,9 @@ import pytest
 from mmengine import Config
 
 from mmillume.errors import UserError
-from mmillume.evaluation.published import OFFICE31_TASKS
 from mmillume.evaluation.runs import final_scores, read_run
-from mmillume.evaluation.table import results_table
+from mmillume.experiments.published import OFFICE31_TASKS
+from mmillume.experiments.table import results_table
 
 SIM10K = "illume_vgg16_sim10k-to-cityscapes"
 

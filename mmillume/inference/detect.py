@@ -10,15 +10,15 @@ from typing import Any, TextIO
 import numpy as np
 from tqdm import tqdm
 
-from mmillume.analysis.arguments import THRESHOLD, check_folder
-from mmillume.analysis.drawing import draw_detections, save_picture
-from mmillume.analysis.predictor import Predictor
 from mmillume.datasets.images import IMAGE_SUFFIXES, find_files, read_header, read_image
 from mmillume.datasets.transforms import PrepareImage
-from mmillume.deploy.results import CocoResults
-from mmillume.deploy.video import VIDEO_SUFFIXES, Video, write_video
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
+from mmillume.inference.arguments import THRESHOLD, check_folder
+from mmillume.inference.drawing import draw_detections, save_picture
+from mmillume.inference.predictor import Predictor
+from mmillume.inference.results import CocoResults
+from mmillume.inference.video import VIDEO_SUFFIXES, Video, write_video
 from mmillume.paths import atomic_write
 
 
@@ -137,7 +137,7 @@ def _open_model(path: Path, device: str | None) -> Any:
         return Predictor(path, device=device)
     if device not in (None, "cpu"):
         raise UserError(f"An ONNX model runs on the CPU here. For {device}, give the .pth file.")
-    from mmillume.deploy.onnx_model import OnnxPredictor
+    from mmillume.inference.onnx_model import OnnxPredictor
 
     return OnnxPredictor(path)
 

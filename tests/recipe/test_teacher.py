@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from mmillume.models.teacher import Teacher
 from mmillume.ops.boxes import EMPTY, UNSURE, Boxes
+from mmillume.recipe.teacher import Teacher
 
 
 def label(**options):

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from mmillume.errors import UserError
-from mmillume.evaluation import published
 from mmillume.evaluation.ap import describe_protocol
 from mmillume.evaluation.runs import Run, find_runs, read_run
+from mmillume.experiments import published
 
 # Settings that may differ between the seeds of one experiment.
 _INCIDENTAL = re.compile(

@@ -16,9 +16,9 @@ from mmdet.registry import RUNNERS
 from mmengine import Config
 from mmengine.hooks import Hook
 
-from mmillume.analysis.study_plan import OUTPUT_BLOCKS, PAIRS, SETTINGS, Variant
 from mmillume.errors import UserError
-from mmillume.evaluation.table import mean_and_spread
+from mmillume.experiments.study_plan import OUTPUT_BLOCKS, PAIRS, SETTINGS, Variant
+from mmillume.experiments.table import mean_and_spread
 from mmillume.paths import atomic_write, find_config
 
 _PIPELINE = [  # the pairs' images are small already

@@ -4,9 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mmillume.analysis import study
-from mmillume.analysis.study_plan import PAIRS, SETTINGS, VARIANTS
 from mmillume.errors import UserError
+from mmillume.experiments import study
+from mmillume.experiments.study_plan import PAIRS, SETTINGS, VARIANTS
 
 
 @pytest.fixture

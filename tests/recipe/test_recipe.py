@@ -5,9 +5,9 @@ import torch
 from torch.testing import assert_close
 
 from mmillume.datasets.paired import pack_batch
-from mmillume.engine.average import WeightAverage
-from mmillume.engine.recipe import Recipe
 from mmillume.errors import UserError
+from mmillume.recipe.average import WeightAverage
+from mmillume.recipe.recipe import Recipe
 
 TAUGHT = dict(average=dict(span=0.5), teacher=dict(start=0, threshold=0.02))
 

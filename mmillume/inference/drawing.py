@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont
 
-from mmillume.analysis.arguments import THRESHOLD
 from mmillume.datasets.labelled import make_palette
 from mmillume.evaluation import Detections
+from mmillume.inference.arguments import THRESHOLD
 from mmillume.paths import atomic_write
 
 _MOST_NAMED = 15  # more names than this would hide the image

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from mmillume.errors import UserError
-from mmillume.models.referee import Referee
 from mmillume.ops.boxes import EMPTY, IGNORED, Boxes
+from mmillume.recipe.referee import Referee
 
 # Three patches side by side: red, green and blue.
 IMAGE = torch.eye(3).repeat_interleave(64, dim=1)[None, :, None].expand(-1, -1, 64, -1)

@@ -2,9 +2,9 @@ import torch
 from torch.testing import assert_close
 
 from mmillume.datasets.paired import pack_batch
-from mmillume.models.balance import Balance
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, IGNORED, Boxes
+from mmillume.recipe.balance import Balance
 
 
 def boxes(labels):

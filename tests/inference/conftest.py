@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from mmillume.deploy.export import export
+from mmillume.inference.export import export
 
 
 @pytest.fixture(autouse=True)

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmillume.analysis.drawing import draw_detections, grid, save_picture, side_by_side
 from mmillume.datasets.labelled import make_palette
 from mmillume.evaluation import Detections
+from mmillume.inference.drawing import draw_detections, grid, save_picture, side_by_side
 
 BLUE = np.full((100, 200, 3), (90, 0, 0), np.uint8)  # BGR
 FOUND = Detections([[20, 40, 60, 80], [120, 40, 160, 80]], [1, 0], [0.9, 0.4])

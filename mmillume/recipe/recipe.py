@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmillume.engine.average import WeightAverage
 from mmillume.errors import UserError
 from mmillume.models import AdaptiveModel, UDADetector
-from mmillume.models.augment import Augment
-from mmillume.models.balance import Balance
 from mmillume.models.batch import Batch
 from mmillume.models.detector import PSEUDO
-from mmillume.models.referee import Referee
-from mmillume.models.teacher import Teacher
+from mmillume.recipe.augment import Augment
+from mmillume.recipe.average import WeightAverage
+from mmillume.recipe.balance import Balance
+from mmillume.recipe.referee import Referee
+from mmillume.recipe.teacher import Teacher
 
 
 class Recipe:
@@ -51,6 +51,10 @@ class Recipe:
     def teaches(self, progress: float) -> bool:
         """Whether the burn-in is over."""
         return self.teacher is not None and progress >= self.teacher.start
+
+    def prepare(self, batch: Batch, teach: bool) -> Batch:
+        """The part of a step that no graph could replay. It comes before ``losses``."""
+        return batch
 
     def losses(self, batch: Batch, teach: bool) -> dict[str, Tensor]:
         """The scalars to log, with the one to minimise first, as "loss"."""

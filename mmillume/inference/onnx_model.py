@@ -12,12 +12,12 @@ import onnxruntime
 import torch
 
 from mmillume import __version__
-from mmillume.analysis.predictor import Predictor
 from mmillume.compat.onnx_export import trace_to_onnx
 from mmillume.datasets.transforms import PrepareImage
-from mmillume.deploy.portable import PortableDetector
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
+from mmillume.inference.portable import PortableDetector
+from mmillume.inference.predictor import Predictor
 from mmillume.paths import atomic_write
 
 _OUTPUTS = ["boxes", "labels", "scores"]

@@ -14,11 +14,11 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmillume import cli
-from mmillume.analysis.predictor import Predictor
-from mmillume.deploy.detect import detect
-from mmillume.deploy.export import export
 from mmillume.engine.checkpoints import read_checkpoint
 from mmillume.errors import UserError
+from mmillume.inference.detect import detect
+from mmillume.inference.export import export
+from mmillume.inference.predictor import Predictor
 from mmillume.models import UDADetector
 
 

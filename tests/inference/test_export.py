@@ -8,10 +8,10 @@ from mmdet.apis import DetInferencer
 from mmdet.registry import MODELS
 
 from mmillume import cli
-from mmillume.analysis.predictor import Predictor
-from mmillume.deploy.export import export
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
+from mmillume.inference.export import export
+from mmillume.inference.predictor import Predictor
 
 
 @pytest.fixture

@@ -20,8 +20,8 @@ from mmengine.dataset import pseudo_collate
 from mmengine.hooks import Hook
 
 import mmillume.plugin  # noqa: F401
-from mmillume.analysis.benchmark_images import configured_size, use_made_up_images
-from mmillume.analysis.study_plan import STOCK_HEADS
+from mmillume.experiments.benchmark_images import configured_size, use_made_up_images
+from mmillume.experiments.study_plan import STOCK_HEADS
 from mmillume.models.speed import Speed
 
 VARIANTS: dict[str, dict[str, Any]] = {

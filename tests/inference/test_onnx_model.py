@@ -9,13 +9,13 @@ import torch
 from mmdet.registry import MODELS
 from mmengine import Config
 
-from mmillume.analysis.predictor import Predictor
-from mmillume.deploy.export import export
-from mmillume.deploy.onnx_model import OnnxPredictor, check_match, count_matches, write_onnx
-from mmillume.deploy.portable import PortableAttention
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
+from mmillume.inference.export import export
+from mmillume.inference.onnx_model import OnnxPredictor, check_match, count_matches, write_onnx
+from mmillume.inference.portable import PortableAttention
+from mmillume.inference.predictor import Predictor
 from mmillume.models.safm import SelfAttention
 from mmillume.paths import CONFIGS
 

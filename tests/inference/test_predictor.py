@@ -1,7 +1,7 @@
 import pytest
 
-from mmillume.analysis.predictor import deployed_pipeline
 from mmillume.errors import UserError
+from mmillume.inference.predictor import deployed_pipeline
 
 
 @pytest.mark.parametrize(("ann_file", "side"), [(None, 300), ("val.json", 800)])

@@ -1,0 +1,1 @@
+"""Writing a config for a user's data, and deriving its settings."""

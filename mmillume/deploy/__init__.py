@@ -1,1 +1,0 @@
-"""Using a trained detector: export to one file or to ONNX, and detection on images and videos."""

@@ -1,0 +1,1 @@
+"""Using a trained detector: the predictor, drawing, ``detect`` and ``export``."""

@@ -1,0 +1,1 @@
+"""What a training step does around the model: augmentation, the average and the teacher."""
