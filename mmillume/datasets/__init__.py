@@ -1,4 +1,1 @@
-"""Datasets, label readers and the image pipeline. Importing this registers them."""
-
-from mmillume.compat import config_text  # noqa: F401
-from mmillume.datasets import class_folders, demo, labelled, paired, transforms, unlabelled  # noqa: F401
+"""Datasets, label readers and the image pipeline. ``mmillume.plugin`` registers them."""

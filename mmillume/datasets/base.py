@@ -11,7 +11,7 @@ from torch.utils.data import Dataset
 
 from mmillume.datasets.cache import ImageCache
 from mmillume.datasets.images import Header, decode, read_headers, to_bgr
-from mmillume.datasets.transforms import PrepareImage, set_image
+from mmillume.datasets.transforms import PrepareImage
 from mmillume.errors import UserError
 
 Pipeline = Sequence[dict | Callable]
@@ -117,7 +117,7 @@ class ImageFiles(Dataset):
 
         costly = _is_costly(path, header, prepare.scale(header.width, header.height))
         image = self.cache.get(path, make) if self.cache and costly else make()
-        return set_image(results, image, (header.height, header.width))
+        return prepare.set_image(results, image, (header.height, header.width))
 
 
 def _is_costly(path: str, header: Header, scale: float) -> bool:
