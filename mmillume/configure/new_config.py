@@ -10,6 +10,7 @@ import torch
 from mmengine import Config
 
 from mmillume.configure.config_source import Variable, assignments
+from mmillume.configure.options import Options
 from mmillume.configure.suggest import suggest
 from mmillume.datasets.checks import check_data, intensity_range
 from mmillume.datasets.labelled import LabelledImages
@@ -28,25 +29,32 @@ class LabelledFolder(NamedTuple):
     img_dir: str | None
 
 
-def new_config(
-    out: str | Path,
-    source: LabelledFolder,
-    target: str,
-    val: LabelledFolder | None = None,
-    base: str | None = None,
-    choice: Sequence[str] | None = None,
-    force: bool = False,
-) -> list[str]:
-    """Check the data, write a config that inherits the recipe ``base``, and describe the data.
+class NewConfig(NamedTuple):
+    text: str  # the config's source
+    lines: list[str]  # what was found and chosen, for the user
 
-    ``choice`` selects classes as ``NAME``, renames them as ``OLD=NEW`` and drops them as ``OLD=``.
-    """
+
+def new_config(out: str | Path, options: Options, force: bool = False) -> list[str]:
+    """Write ``make_config``'s config to ``out``, and return its lines."""
     if Path(out).suffix != ".py" or os.path.isdir(out):
         raise UserError(f"{out} must be the name of a .py file.")
     if os.path.lexists(out) and not force:
         raise UserError(f"{out} exists. Choose another name, or replace it with --force.")
-    base = _find_recipe(base)
+    text, lines = make_config(options)
+    try:
+        with atomic_write(out) as partial:
+            partial.write_text(text, "utf-8")
+    except OSError as error:
+        raise UserError(f"Cannot write {out} ({error.strerror}). Choose another place.") from None
+    return lines
 
+
+def make_config(given: Options) -> NewConfig:
+    """Check the data, and make a config for it that inherits a shipped recipe."""
+    base, choice = _find_recipe(given.base), given.classes
+    (target,), (ann_file,) = given.target, given.source
+    source = LabelledFolder(ann_file, next(iter(given.source_images), None))
+    val = given.val and LabelledFolder(*given.val, next(iter(given.val_images), None))
     folders = {"train": source} | ({"val": val} if val else {})
     paths: dict[str, dict[str, Any]] = {
         split: {key: path and os.path.abspath(path) for key, path in folder._asdict().items()}
@@ -63,6 +71,8 @@ def new_config(
     target_set = UnlabelledImages(os.path.abspath(target), [])
 
     size, settings = suggest(Config.fromfile(CONFIGS / base), source_set, target_set)
+    if given.steps:
+        settings["train_cfg.max_iters"] = given.steps
     source_range = intensity_range(source_set)
     target_range = intensity_range(target_set) or (intensity_range(val_set) if val_set else None)
     source_set.prepare = PrepareImage(**size, intensity_range=source_range)
@@ -86,18 +96,12 @@ def new_config(
         "test_dataloader": Variable("val_dataloader"),
     }
     sections: list[dict] = [{"_base_": f"mmillume::{base}"}, variables, settings]
-    text = "\n".join(map(assignments, sections))
-    try:
-        with atomic_write(out) as partial:
-            partial.write_text(text, "utf-8")
-    except OSError as error:
-        raise UserError(f"Cannot write {out} ({error.strerror}). Choose another place.") from None
-    return [
-        *lines,
+    lines.append(
         f"{Path(base).stem}: {settings['train_cfg.max_iters']:,} steps of "
         f"{settings['train_dataloader.batch_size']} images, "
-        f"at most {size['long_side']}x{size['short_side']}",
-    ]
+        f"at most {size['long_side']}x{size['short_side']}"
+    )
+    return NewConfig("\n".join(map(assignments, sections)), lines)
 
 
 def _find_recipe(name: str | None) -> str:
