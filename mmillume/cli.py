@@ -5,7 +5,7 @@ import ast
 import runpy
 import sys
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from mmillume import __version__
 from mmillume.errors import UserError
@@ -13,6 +13,36 @@ from mmillume.paths import TOOLS, find_config
 
 if TYPE_CHECKING:
     from mmengine import Config
+
+
+class Parser(argparse.ArgumentParser):
+    """Every tool's parser: a mistake gives one line, and a repeated option loses no value.
+
+    An option that takes any number of values gathers them. Any other is refused the second time.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.given: set[argparse.Action] = set()
+        for name in (None, "store"):
+            self.register("action", name, _Store)  # type: ignore[arg-type]
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        self.given.clear()
+        return super().parse_known_args(args, namespace)
+
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"error: {message.rstrip('.')}. See `{self.prog} -h`.\n")
+
+
+class _Store(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option: Any = None) -> None:
+        if self in parser.given:
+            if self.nargs not in ("+", "*"):
+                parser.error(f"{option} can be given only once")
+            values = [*getattr(namespace, self.dest), *values]
+        parser.given.add(self)
+        setattr(namespace, self.dest, values)
 
 
 def main() -> None:
@@ -81,6 +111,9 @@ def parse_options(options: list[str]) -> dict:
 
     if malformed := [option for option in options if "=" not in option]:
         raise UserError(f"--cfg-options takes KEY=VALUE, but got {malformed[0]!r}.")
+    keys = [option.partition("=")[0] for option in dict.fromkeys(options)]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise UserError(f"--cfg-options gives {repeated[0]} two values.")
     parsed = argparse.Namespace()
     DictAction(["--cfg-options"], "options")(argparse.ArgumentParser(), parsed, options)
     return parsed.options

@@ -1,6 +1,7 @@
-"""Where the shipped configs and tools are, and how files are written."""
+"""Where the shipped configs, the tools and a run's checkpoints are, and how files are written."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -23,6 +24,22 @@ def find_config(name: str | Path) -> Path:
         if str(name) in (shipped.name, shipped.stem):
             return shipped
     raise UserError(f"No config {name}. Give a file, or the name of one in {CONFIGS}.")
+
+
+def run_checkpoints(folder: str | Path) -> list[Path]:
+    """A run's checkpoints, by step."""
+    names = (re.fullmatch(r"iter_(\d+)\.pth", path.name) for path in Path(folder).glob("*.pth"))
+    return [Path(folder, m[0]) for m in sorted(filter(None, names), key=lambda m: int(m[1]))]
+
+
+def find_checkpoint(path: str | Path) -> Path:
+    """Return ``path``, or for a folder its last checkpoint, or else its ``model.pth``."""
+    path = Path(path).expanduser()
+    if not path.is_dir():
+        return path
+    if not (saved := run_checkpoints(path) or list(path.glob("model.pth"))):
+        raise UserError(f"{path} holds no iter_N.pth. Give a checkpoint, or a run's work folder.")
+    return saved[-1]
 
 
 @contextmanager

@@ -69,3 +69,15 @@ def test_test_saves_and_draws_detections(mmillume, run_config, trained_checkpoin
     assert sorted(result["img_id"] for result in results) == list(range(13))
     assert any(len(result["pred_instances"]["bboxes"]) for result in results)
     assert len(list(tmp_path.glob("run/*/drawn/*.png"))) == 13
+
+
+def test_a_repeated_option_gathers_or_is_refused(capsys):
+    parser = cli.Parser(prog="tool")
+    parser.add_argument("--one")
+    parser.add_argument("--many", nargs="+", default=["default"])
+    for _ in range(2):
+        args = parser.parse_args(["--many", "a", "--one", "x", "--many", "b", "c"])
+        assert (args.one, args.many) == ("x", ["a", "b", "c"])
+    with pytest.raises(SystemExit):
+        parser.parse_args(["--one", "x", "--on", "y"])
+    assert capsys.readouterr().err == "error: --one can be given only once. See `tool -h`.\n"

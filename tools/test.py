@@ -1,12 +1,10 @@
 """Score a checkpoint on a config's test set."""
 
-import argparse
-
-from mmillume.cli import add_config_arguments, add_runner_arguments, load_config, run_tool
+from mmillume.cli import Parser, add_config_arguments, add_runner_arguments, load_config, run_tool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume test", description=__doc__)
+    parser = Parser(prog="mmillume test", description=__doc__)
     add_config_arguments(parser)
     parser.add_argument("checkpoint", help="the checkpoint to score")
     add_runner_arguments(parser)

@@ -1,12 +1,10 @@
 """Train a model from a config."""
 
-import argparse
-
-from mmillume.cli import add_config_arguments, add_runner_arguments, load_config, run_tool
+from mmillume.cli import Parser, add_config_arguments, add_runner_arguments, load_config, run_tool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume train", description=__doc__)
+    parser = Parser(prog="mmillume train", description=__doc__)
     add_config_arguments(parser)
     add_runner_arguments(parser)
     parser.add_argument(

@@ -1,7 +1,6 @@
 """Checkpoints that hold only tensors and plain values, and are whole or absent."""
 
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from mmengine.registry import init_default_scope
 
 from mmillume import __version__
 from mmillume.errors import UserError
-from mmillume.paths import atomic_write
+from mmillume.paths import atomic_write, find_checkpoint, run_checkpoints
 
 FORMAT_VERSION = 1
 
@@ -39,9 +38,10 @@ def write_checkpoint(path: str | Path, checkpoint: dict) -> None:
 
 
 def read_checkpoint(path: str | Path) -> dict:
-    """Load a checkpoint onto the CPU without running any code from it."""
+    """Load a checkpoint, or a run's last, onto the CPU without running any code from it."""
+    path = find_checkpoint(path)
     try:
-        checkpoint = torch.load(Path(path).expanduser(), map_location="cpu", weights_only=True)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # the unpickler fails in many ways on a file that is not its own
         reason = error.strerror if isinstance(error, OSError) else "damaged, or holds objects"
         raise UserError(f"Cannot read the checkpoint {path}: {reason}.") from error
@@ -68,12 +68,6 @@ def load_model(
     model = MODELS.build(config.model)
     model.load_state_dict(checkpoint["state_dict"], strict=False)  # the model checks the keys
     return model.to(device).eval(), config
-
-
-def run_checkpoints(folder: str | Path) -> list[Path]:
-    """A run's checkpoints, by step."""
-    names = (re.fullmatch(r"iter_(\d+)\.pth", path.name) for path in Path(folder).glob("*.pth"))
-    return [Path(folder, m[0]) for m in sorted(filter(None, names), key=lambda m: int(m[1]))]
 
 
 def _plain(value: Any) -> Any:
