@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from mmillume.evaluation.ap import Detections, Truth, average_precision
+from mmillume.evaluation.ap import average_precision
+from mmillume.evaluation.matching import Detections, Truth
 
 _FOUND = 0.5  # a detection with this score counts as an object
 

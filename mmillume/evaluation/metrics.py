@@ -10,22 +10,29 @@ from mmengine.evaluator import BaseMetric
 from mmengine.logging import print_log
 
 from mmillume.errors import UserError
-from mmillume.evaluation.ap import Detections, Truth, average_precision, describe_protocol
+from mmillume.evaluation.ap import describe_protocol
+from mmillume.evaluation.matching import Detections, Truth
+from mmillume.evaluation.scores import Scored, format_table
 
 
 @METRICS.register_module()
 class DetectionAP(BaseMetric):
-    """Gives ``AP50`` and ``AP50/<class>`` in the dataset's order; COCO's protocol adds ``AP``.
+    """Gives ``AP50`` and ``AP``, and ``AP50/``, ``precision/`` and ``recall/`` with each class.
 
-    ``protocol`` is ``"area"``, ``"11-point"`` or ``"coco"``. The dataset decides which objects are
-    ignored. A class with no object in the dataset has no score and is left out of the mean.
+    The dataset decides which objects are ignored. A class with no object in the dataset has no
+    score and is left out of the means. Precision and recall are at the class's highest F1.
+
+    Args:
+        protocol: How AP50 is measured: ``"area"``, ``"11-point"`` or ``"coco"``. ``AP``, which is
+            AP50-95, is always COCO's.
+        keep: A file to save the detections and labels in, for ``Scored.load``.
     """
 
     default_prefix = ""
 
-    def __init__(self, protocol: str = "area", **kwargs: Any) -> None:
+    def __init__(self, protocol: str = "area", keep: str | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.protocol = protocol
+        self.protocol, self.keep = protocol, keep
         self.description = describe_protocol(protocol)
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
@@ -46,27 +53,26 @@ class DetectionAP(BaseMetric):
         classes = (self.dataset_meta or {})["classes"]
         truths = [Truth(*result["truth"]) for result in results]
         detections = [Detections(*result["found"]) for result in results]
-        ap = average_precision(detections, truths, len(classes), self.protocol)
-        scored = ~np.isnan(ap[0])
-        if not scored.any():
+        scored = Scored(detections, truths, len(classes), self.protocol)
+        if not scored.objects.any():
             raise UserError(
                 f"The {len(results)} images hold no object of the classes {', '.join(classes)}, so "
                 "there is no AP. Check the test set's `ann_file` and `classes`."
             )
-        metrics = {"AP50": float(ap[0, scored].mean())}
-        if self.protocol == "coco":
-            metrics["AP"] = float(ap[:, scored].mean())
-        metrics |= {f"AP50/{classes[i]}": float(ap[0, i]) for i in np.flatnonzero(scored)}
+        if self.keep:
+            scored.save(self.keep)
+        table = scored.table(scored.best_thresholds)
+        metrics = {name: float(np.nanmean(table[name])) for name in ("AP50", "AP")}
+        for name in ("AP50", "precision", "recall"):
+            metrics |= {
+                f"{name}/{classes[i]}": float(table[name][i]) for i in scored.objects.nonzero()[0]
+            }
 
         ignored = sum(np.count_nonzero(result["truth"][2]) for result in results)
-        counted = sum(np.size(truth.labels) for truth in truths) - ignored
-        width = max(len(name) for name in [*classes, "mean"])
         lines = [
-            f"{self.description}; {len(results)} images, {counted} objects, {ignored} more ignored",
-            *(
-                f"  {name:<{width}}  " + ("no objects" if np.isnan(score) else f"{score:5.1f}")
-                for name, score in zip([*classes, "mean"], [*ap[0], metrics["AP50"]])
-            ),
+            f"{self.description}; {len(results)} images, {scored.objects.sum()} objects, "
+            f"{ignored} more ignored",
+            *format_table(classes, table | {"threshold": scored.best_thresholds}),
         ]
         print_log("\n".join(lines), logger="current")
         return metrics

@@ -15,7 +15,8 @@ from mmillume.experiments import published
 # Settings that may differ between the seeds of one experiment.
 _INCIDENTAL = re.compile(
     r"(work_dir|randomness|resume|launcher|env_cfg|visualizer|log_\w+|default_hooks\.logger"
-    r"|default_hooks\.checkpoint|train_cfg\.val_interval|\w+_dataloader\.num_workers)(\..*)?"
+    r"|default_hooks\.checkpoint|train_cfg\.val_interval|\w+_dataloader\.num_workers"
+    r"|\w+_evaluator\.keep)(\..*)?"
 )
 _LEGEND = (
     "Scores are in percent, at the last step: the mean over seeds ± their sample standard "
@@ -131,7 +132,7 @@ def _test_table(experiments: Mapping[str, list[Run]]) -> str:
         columns = {"top1": "Accuracy"}
     else:
         columns = {f"AP50/{name}": _text(name) for name in classes} | {"AP50": "mAP50"}
-        columns |= {"AP": "COCO AP"} if "AP" in first.scores else {}
+        columns |= {"AP": "mAP50-95"} if "AP" in first.scores else {}
     rows, quoted = [], {}
     for label, seeds in experiments.items():
         values = [[run.scores[key] for run in seeds if key in run.scores] for key in columns]

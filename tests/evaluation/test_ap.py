@@ -9,7 +9,10 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from mmillume.errors import UserError
-from mmillume.evaluation import DetectionAP, Detections, Truth, average_precision
+from mmillume.evaluation import Detections, Truth, average_precision
+from mmillume.evaluation.matching import ANY_CLASS
+from mmillume.evaluation.metrics import DetectionAP
+from mmillume.evaluation.scores import Scored
 
 CLASSES = 3
 
@@ -137,8 +140,8 @@ def sample(found, truth):
     )
 
 
-def evaluate(samples, size, protocol="area"):
-    evaluator = Evaluator(DetectionAP(protocol))
+def evaluate(samples, size, protocol="area", **options):
+    evaluator = Evaluator(DetectionAP(protocol, **options))
     evaluator.dataset_meta = dict(classes=("zebra", "yak", "ant"))
     evaluator.process(samples)
     return evaluator.evaluate(size)
@@ -165,10 +168,46 @@ def test_metric_on_a_worked_example(protocol, zebra, named, monkeypatch):
     )
     padding = sample(Detections([a], [0], [1.0]), Truth([], [], []))  # as a last rank repeats one
     metrics = evaluate([image, padding], 1, protocol)
-    expected = {"AP50": 50 * zebra, "AP": 50 * zebra, "AP50/zebra": 100 * zebra, "AP50/ant": 0}
-    if protocol != "coco":
-        del expected["AP"]
+    expected = {"AP50": 50 * zebra, "AP": 50 * (51 + 50 * 2 / 3) / 101}
+    for name, value in {"AP50": 100 * zebra, "precision": 200 / 3, "recall": 100}.items():
+        expected |= {f"{name}/zebra": value, f"{name}/ant": 0}
     assert metrics == pytest.approx(expected)
     assert list(metrics) == list(expected)
     assert named in logged[0]
     assert "3 objects, 1 more ignored" in logged[0]
+
+
+def test_the_default_metric_gives_cocos_ap_and_keeps_what_it_scored(tmp_path):
+    detections, truths = random_images(0)
+    samples = [sample(*image) for image in zip(detections, truths)]
+    metrics = evaluate(samples, len(samples), keep=tmp_path / "kept.npz")
+    assert metrics["AP"] == pytest.approx(pycocotools_ap(detections, truths).mean(), abs=1e-4)
+    kept = Scored.load(tmp_path / "kept.npz")
+    assert (kept.ap50.mean(), kept.ap.mean()) == (metrics["AP50"], metrics["AP"])
+    assert [len(own.labels) for own in kept.truths] == [len(own.labels) for own in truths]
+
+
+@pytest.mark.parametrize("protocol", ["area", "coco"])
+def test_a_region_of_no_class_excuses_what_lies_in_it_but_hides_no_object(protocol):
+    inside, other, outside = [10, 10, 20, 20], [30, 30, 40, 40], [200, 0, 210, 10]
+    truth = Truth([[0, 0, 100, 100], inside], [ANY_CLASS, 0], [True, False])
+    for stray, expected in (other, 100), (outside, 50):
+        found = Detections([stray, inside], [0, 0], [0.9, 0.8])
+        assert average_precision([found], [truth], 1, protocol)[0, 0] == expected
+
+
+def test_figures_at_a_threshold_are_those_of_the_detections_that_reach_it():
+    detections, truths = random_images(1)
+    detections = [found._replace(scores=found.scores.round(1)) for found in detections]
+    scored, limits = Scored(detections, truths, CLASSES), np.array([0.3, 0.75, 2])
+    kept = [Detections(*(x[d.scores >= limits[d.labels]] for x in d)) for d in detections]
+    outcomes = [own.outcomes[0] for own in Scored(kept, truths, CLASSES).matches]
+    false, hits = (np.array([(own == kind).sum() for own in outcomes]) for kind in (0, 1))
+    figures = scored.at(limits)
+    np.testing.assert_allclose(figures["recall"], 100 * hits / scored.objects)
+    np.testing.assert_allclose(figures["precision"], 100 * hits / (hits + false).clip(1))
+    np.testing.assert_allclose(figures["F1"], 200 * hits / (hits + false + scored.objects))
+    totals = [counts.sum() for counts in scored.mistakes(limits)]
+    assert totals == [scored.objects.sum() - hits.sum(), false.sum()]
+    best = np.max([scored.at(limit / 10)["F1"] for limit in range(11)], axis=0)
+    np.testing.assert_array_equal(scored.at(scored.best_thresholds)["F1"], best)
