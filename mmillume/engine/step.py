@@ -96,15 +96,15 @@ class TrainingStep:
         """Return the names of the scalars to log, and their values on the device."""
         self._reseed(step)
         progress = step / self.max_steps
-        inputs = [*self._upload(data), torch.full((), progress, device=self.device)]
         teach = self.recipe.teaches(progress)
         before = [statistic.clone() for statistic in self._statistics]
+        batch = self.recipe.prepare(self._upload(data, progress), teach)
         function = partial(self._gradients, teach)
-        with self._compiled_blocks(inputs[0]):
+        with self._compiled_blocks(batch.images):
             if self.graphs is None:
-                names, values, gradients = function(*inputs)
+                names, values, gradients = function(batch)
             else:
-                names, values, gradients = self.graphs.run(function, inputs, teach)
+                names, values, gradients = self.graphs.run(function, [batch], teach)
 
         all_reduce_params(
             [values, *gradients, *self._statistics, *self.recipe.statistics()], op="mean"
@@ -123,8 +123,8 @@ class TrainingStep:
         if self.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def _upload(self, data: dict) -> list[Tensor]:
-        """Pixels, sizes and the fields of the labels, on the device and padded to a canvas."""
+    def _upload(self, data: dict, progress: float) -> Batch:
+        """The batch, on the device and padded to a canvas."""
         tensors = (data["pixels"], data["sizes"], *data["truth"])
         pixels, sizes, xyxy, labels, scores = (
             t.to(self.device, non_blocking=True) for t in tensors
@@ -138,7 +138,14 @@ class TrainingStep:
             xyxy, scores = F.pad(xyxy, (0, 0, 0, spare)), F.pad(scores, (0, spare))
             labels = F.pad(labels, (0, spare), value=EMPTY)
         pixels = F.pad(pixels, (0, canvas.width - width, 0, canvas.height - height))
-        return [pixels, sizes, xyxy, labels, scores]
+        in_target = data.get("in_target")
+        return Batch(
+            self.model.normalise(pixels, sizes),
+            sizes,
+            Boxes(xyxy, labels, scores),
+            torch.full((), progress, device=self.device),
+            in_target=None if in_target is None else in_target.to(self.device, non_blocking=True),
+        )
 
     @contextmanager
     def _compiled_blocks(self, pixels: Tensor) -> Iterator[None]:
@@ -151,17 +158,13 @@ class TrainingStep:
                 stack.callback(delattr, block, "forward")
             yield
 
-    def _gradients(
-        self, teach: bool, pixels: Tensor, sizes: Tensor, *rest: Tensor
-    ) -> tuple[list[str], Tensor, list[Tensor]]:
-        *truth, progress = rest
-        batch = Batch(self.model.normalise(pixels, sizes), sizes, Boxes(*truth), progress)
+    def _gradients(self, teach: bool, batch: Batch) -> tuple[list[str], Tensor, list[Tensor]]:
         scalars = self.recipe.losses(batch, teach)
         scalars["loss"].backward()
         parameters = self.optimizer.parameters
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
         self.optimizer.zero_grad()
-        if pixels.is_cuda and torch.cuda.is_current_stream_capturing():
+        if batch.images.is_cuda and torch.cuda.is_current_stream_capturing():
             # Later graphs write into the first one's gradients, instead of each keeping its own.
             if self._graph_gradients:
                 torch._foreach_copy_(self._graph_gradients, gradients)

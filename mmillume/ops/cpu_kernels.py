@@ -2,15 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
-
-# Whether RoIAlign may gather just the pixels that it needs, whose number depends on the boxes.
-CPU_KERNELS = ContextVar("cpu_kernels", default=False)
 
 
 class _OneDNNLinear(TorchFunctionMode):
@@ -29,9 +25,5 @@ class _OneDNNLinear(TorchFunctionMode):
 @contextmanager
 def cpu_kernels() -> Iterator[None]:
     """Use them within the block, which must work on CPU tensors and need no gradient."""
-    token = CPU_KERNELS.set(True)
-    try:
-        with _OneDNNLinear():
-            yield
-    finally:
-        CPU_KERNELS.reset(token)
+    with _OneDNNLinear():
+        yield

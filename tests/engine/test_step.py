@@ -6,13 +6,13 @@ import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_flatten
+from torch.utils._pytree import tree_flatten, tree_map_only
 
 from mmillume.datasets.paired import pack_batch
 from mmillume.engine.step import Canvas, Canvases
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, Boxes
-from mmillume.ops.graphs import MAX_GRAPHS
+from mmillume.ops.graphs import MAX_GRAPHS, graph_kernels
 from mmillume.recipe.recipe import Recipe
 
 FPN = dict(
@@ -47,8 +47,9 @@ def run_without_values(whole_recipe, tiny_model, make_step, make_items):
         step, data = make_step(tiny_model(**model), **whole_recipe), pack_batch(make_items())
         step.graphs = EagerGraphs()
         step(data, 9)
-        with FakeTensorMode(allow_non_fake_inputs=True) as mode:
-            return step._gradients(teach, *map(mode.from_tensor, step.graphs.inputs[0]))
+        with FakeTensorMode(allow_non_fake_inputs=True) as mode, graph_kernels():
+            inputs = tree_map_only(torch.Tensor, mode.from_tensor, step.graphs.inputs[0])
+            return step._gradients(teach, *inputs)
 
     return run
 
@@ -85,10 +86,10 @@ def test_a_canvas_is_reused_and_drops_no_box(tiny_model, make_step, make_items):
     for size, objects in [((64, 160), 40), ((64, 128), 3), ((64, 160), 300)]:
         data = pack_batch(make_items([size] * 2, objects))
         assert step(data, 0)[1].isfinite().all()
-        pixels, sizes, xyxy, labels, _ = step.graphs.inputs[-1][:5]
+        pixels, sizes, (xyxy, labels, _) = step.graphs.inputs[-1][0][:3]
         assert pixels.shape[2:] == (64, 160) and sizes.tolist() == [list(size)] * 2
         assert torch.equal(xyxy[labels != EMPTY], data["truth"].xyxy[0, :objects])
-    assert [inputs[3].shape[1] for inputs in step.graphs.inputs] == [128, 128, 512]
+    assert [batch.truth.labels.shape[1] for (batch,) in step.graphs.inputs] == [128, 128, 512]
 
 
 def test_the_reversal_follows_the_step(tiny_model, make_step, make_items):

@@ -3,7 +3,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from mmillume.ops.attention import attend, pool_keys
+from mmillume.ops import attention
+from mmillume.ops.attention import attend, pool_keys, scaled_attention
 from mmillume.ops.boxes import valid_pixels
 
 
@@ -27,3 +28,28 @@ def test_attention_equals_the_masked_matrix(depth, width):
     value, used = torch.randn(2, 30, width, dtype=torch.double), torch.rand(2, 30) < 0.6
     logits = (query @ key.mT / depth**0.5).masked_fill(~used[:, None], -torch.inf)
     assert_close(attend(query, key, value, used), logits.softmax(dim=-1) @ value)
+
+
+def relative_error(actual, expected):
+    return (actual.double() - expected).norm() / expected.norm()
+
+
+@pytest.mark.parametrize("chunk", [1, 2 * 150 * 70, 2**20], ids=["rows", "heads", "whole"])
+def test_chunked_attention_equals_torchs_with_its_gradients(monkeypatch, chunk):
+    monkeypatch.setattr(attention, "_CPU_CHUNK", chunk)
+    inputs = [torch.randn(2, 3, n, 16).bfloat16().requires_grad_() for n in (150, 70, 70)]
+    exact = [x.detach().double().requires_grad_() for x in inputs]
+    actual, expected = scaled_attention(*inputs), F.scaled_dot_product_attention(*exact)
+    assert "Chunked" in actual.grad_fn.next_functions[0][0].name()
+    weights = torch.randn_like(actual)
+    ours = actual, *torch.autograd.grad(actual, inputs, weights)
+    theirs = expected, *torch.autograd.grad(expected, exact, weights.double())
+    assert max(map(relative_error, ours, theirs)) < 0.01
+
+
+@pytest.mark.parametrize("depth", [7, 8])
+def test_chunked_attention_heeds_the_mask(depth):
+    query, key, value = (torch.randn(2, 30, n).bfloat16() for n in (depth, depth, 32))
+    used = torch.rand(2, 30) < 0.6
+    expected = attend(query.double(), key.double(), value.double(), used)
+    assert relative_error(attend(query, key, value, used), expected) < 0.01

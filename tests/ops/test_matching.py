@@ -3,6 +3,7 @@ import torch
 from mmdet.models.task_modules import MaxIoUAssigner
 from mmengine.structures import InstanceData
 
+from mmillume.ops import matching
 from mmillume.ops.boxes import EMPTY, IGNORED, UNSURE, Boxes
 from mmillume.ops.matching import Matches, MatchRule, match, sample
 
@@ -20,9 +21,12 @@ def grid_boxes(*shape):
         MatchRule(0.7, 0.3, 0.0, True, -1),
     ],
 )
-def test_matches_equal_mmdet(rule):
-    labels = torch.tensor([0, 1, EMPTY, 1, IGNORED, 0, EMPTY]).expand(20, -1)
-    truth = Boxes(grid_boxes(20, 7), labels, torch.ones(20, 7))
+@pytest.mark.parametrize("chunk", [1, 2**20])
+def test_matches_equal_mmdet(either_path, monkeypatch, rule, chunk):
+    monkeypatch.setattr(matching, "_CHUNK", chunk)
+    monkeypatch.setattr(matching, "_CPU_CHUNK", chunk)
+    labels = torch.tensor([0, 1, EMPTY, 1, IGNORED, 0, EMPTY]).repeat(20, 3)
+    truth = Boxes(grid_boxes(20, 21), labels, torch.ones(20, 21))
     candidates, usable = grid_boxes(20, 200), torch.rand(20, 200) < 0.9
     found = match(candidates, usable, truth, rule)
     slots = (labels[0] >= 0).nonzero()[:, 0]
@@ -40,7 +44,7 @@ def test_matches_equal_mmdet(rule):
     assert not ((found.positive | found.negative) & ~usable).any()
 
 
-def test_an_unsure_box_is_neither_object_nor_background():
+def test_an_unsure_box_is_neither_object_nor_background(either_path):
     xyxy = torch.tensor([[[0.0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]]])
     truth = Boxes(xyxy, torch.tensor([[0, UNSURE, EMPTY]]), torch.ones(1, 3))
     found = match(

@@ -6,7 +6,6 @@ from mmdet.structures.bbox import bbox2roi
 from torch.testing import assert_close
 
 from mmillume.ops import roi_align as module
-from mmillume.ops.cpu_kernels import cpu_kernels
 from mmillume.ops.roi_align import pyramid_roi_align, roi_align
 
 
@@ -34,7 +33,9 @@ def assert_same_with_gradients(actual, expected, inputs):
 @pytest.mark.parametrize("samples", [0, 2])
 @pytest.mark.parametrize(("height", "width", "size"), [(19, 38, 7), (8, 16, 3), (1, 2, 7)])
 @pytest.mark.parametrize("by_products", [True, False])
-def test_equals_torchvision(device, monkeypatch, samples, height, width, size, by_products):
+def test_equals_torchvision(
+    either_path, device, monkeypatch, samples, height, width, size, by_products
+):
     if not by_products:
         monkeypatch.setattr(module, "_MAX_PRODUCT", 0)
     features = torch.randn(2, 5, height, width, requires_grad=True)
@@ -51,12 +52,12 @@ def test_gathering_equals_torchvision(samples, height, width, size, chosen):
     features, xyxy = torch.randn(2, 5, height, width), boxes_within(width * 16, height * 16)
     xyxy = xyxy[:, chosen]
     expected = torchvision.ops.roi_align(features, list(xyxy), size, 1 / 16, samples, aligned=True)
-    with cpu_kernels():
-        assert_close(roi_align(features, xyxy, 16, size, samples), expected, atol=1e-4, rtol=1e-4)
+    assert_close(roi_align(features, xyxy, 16, size, samples), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("samples", [0, 2])
-def test_pyramid_equals_mmdet(device, samples):
+def test_pyramid_equals_mmdet(either_path, device, monkeypatch, samples):
+    monkeypatch.setattr(module, "_CPU_CHUNK", 16)
     strides, xyxy = [4, 8, 16], boxes_within(128, 96)
     levels = [torch.randn(2, 3, 96 // s, 128 // s, requires_grad=True) for s in strides]
     layer = dict(type="RoIAlign", output_size=3, sampling_ratio=samples)
