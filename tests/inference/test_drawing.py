@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmillume.datasets.labelled import make_palette
+from mmillume.datasets.drawing import grid, make_palette, save_picture
 from mmillume.evaluation import Detections
-from mmillume.inference.drawing import draw_detections, grid, save_picture, side_by_side
+from mmillume.inference.drawing import draw_detections, side_by_side
 
 BLUE = np.full((100, 200, 3), (90, 0, 0), np.uint8)  # BGR
 FOUND = Detections([[20, 40, 60, 80], [120, 40, 160, 80]], [1, 0], [0.9, 0.4])
@@ -47,3 +47,19 @@ def test_any_name_stays_within_its_column(tmp_path):
     assert inked[:86].any() and not inked[90:].any()
     save_picture(sheet, tmp_path / "sheet.JPG")
     assert Image.open(tmp_path / "sheet.JPG").format == "JPEG"
+
+
+def test_each_class_has_its_threshold():
+    picture = draw_detections(BLUE, FOUND, ["a", "b"], threshold=[0.3, 0.95])
+    assert picture.getpixel((120, 60)) == make_palette(2)[0]
+    assert picture.getpixel((20, 60)) == (0, 0, 90)
+
+
+@pytest.mark.parametrize("count", [4, 400])
+def test_small_objects_stay_visible_in_a_large_picture(count):
+    corners = np.mgrid[1000:1400:20, 1000:1400:20].reshape(2, -1).T[:count]
+    crowd = Detections(np.hstack([corners, corners + 8]), np.zeros(count, int), np.ones(count))
+    drawn = np.asarray(draw_detections(np.zeros((2000, 3000, 3), np.uint8), crowd, ["person"]))
+    assert not any(drawn[y + 1 : y + 8, x + 1 : x + 8].any() for x, y in corners)
+    assert all(drawn[y, x].any() for x, y in corners)
+    assert tuple(drawn[0, 0]) == make_palette(1)[0]  # the legend
