@@ -1,6 +1,7 @@
 """The detector and its parts. Importing this package registers them."""
 
 from mmillume.models.adaptive import AdaptiveModel
+from mmillume.models.base_detector import AdaptiveDetector
 from mmillume.models.classifier import UDAClassifier
 from mmillume.models.detector import UDADetector
 from mmillume.models.safm import SAFM, SAFMNeck
@@ -9,6 +10,7 @@ from mmillume.models.vgg import VGG16, VGGBBoxHead
 __all__ = [
     "SAFM",
     "VGG16",
+    "AdaptiveDetector",
     "AdaptiveModel",
     "SAFMNeck",
     "UDAClassifier",

@@ -82,10 +82,19 @@ class AdaptiveModel(BaseModel):
         if self.pretrained_weights:
             load_pretrained(self.pretrained_parts(), self.pretrained_weights)
 
+    def skip_pretrained(self) -> None:
+        """Fetch no ImageNet weights in ``init_weights``: a checkpoint will overwrite them."""
+        self.pretrained_weights = None
+
     @property
     def aligns(self) -> bool:
         """Whether any discriminator needs target images."""
-        return bool(self.neck.blocks) or self.instance_discriminator is not None
+        judges = bool(self.neck.blocks) or self.instance_discriminator is not None
+        return judges and self.domain_weight != 0
+
+    def aligns_in(self, batch: Batch) -> bool:
+        """Whether the discriminators have work in ``batch``."""
+        return self.aligns and (batch.num_source < len(batch.images) or batch.in_target is not None)
 
     def head_problem(self) -> str | None:
         """Why the heads run image by image, or None if they are batched."""
@@ -112,14 +121,18 @@ class AdaptiveModel(BaseModel):
         return self.neck(self.backbone, images, sizes, strength)
 
     def domain_losses(
-        self, batch: Batch, verdicts: list[Verdict], instances: Tensor | None, valid: Tensor
+        self, batch: Batch, verdicts: list[Verdict], instances: Tensor | None, valid: Any
     ) -> dict[str, Tensor]:
         """Each discriminator's loss and accuracy.
 
         ``instances`` (N, K, C), of which ``valid`` (N, K) count, go to the instance discriminator.
         """
-        if batch.num_source == len(batch.images):
+        if not self.aligns_in(batch):
             return {}
+        in_target = batch.in_target
+        if in_target is None:
+            order = torch.arange(len(batch.images), device=batch.images.device)
+            in_target = order >= batch.num_source
         if (judge := self.instance_discriminator) is not None:
             logits = judge(instances, self.reversal.at(batch.progress))
             verdicts = [*verdicts, Verdict("instance", judge.loss, logits, valid)]
@@ -128,7 +141,7 @@ class AdaptiveModel(BaseModel):
             counted = verdict.valid.flatten(1)
             if batch.masked is not None:
                 counted = counted & ~batch.masked[:, None]
-            loss, accuracy = verdict.loss(verdict.logits.flatten(1), counted, batch.num_source)
+            loss, accuracy = verdict.loss(verdict.logits.flatten(1), counted, in_target)
             results[f"loss_{verdict.name}"] = self.domain_weight * loss
             results[f"acc_{verdict.name}"] = accuracy
         return results

@@ -52,18 +52,22 @@ class DomainLoss(nn.Module):
             raise UserError(f"Unknown domain loss {kind!r}. Choose one of {self.KINDS}.")
         self.kind, self.gamma, self.weight = kind, gamma, weight
 
-    def forward(self, logits: Tensor, valid: Tensor, num_source: int) -> tuple[Tensor, Tensor]:
-        """The loss and the accuracy (percent) over the ``valid`` ones of ``logits`` (N, ...)."""
+    def forward(self, logits: Tensor, valid: Tensor, in_target: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss and the accuracy (percent) over the ``valid`` ones of ``logits`` (N, ...).
+
+        ``in_target`` (N,) is each image's domain.
+        """
+        in_target = in_target.view(-1, *[1] * (logits.dim() - 1))
         logits = torch.where(valid, logits.float(), 0)
-        error = torch.cat([logits[:num_source], -logits[num_source:]])  # logit of the wrong domain
+        error = torch.where(in_target, -logits, logits)  # logit of the wrong domain
         if self.kind == "least_squares":
             losses = error.sigmoid().square()
         else:
             losses = F.softplus(error)
             if self.kind == "focal":
                 losses = losses * error.sigmoid() ** self.gamma
-        domains = valid.split([num_source, len(valid) - num_source])
-        shares = torch.cat([part / (2 * part.sum().clamp(min=1)) for part in domains])
+        domains = [valid & ~in_target, valid & in_target]
+        shares = torch.add(*(part / (2 * part.sum().clamp(min=1)) for part in domains))
         # One domain alone would only teach the discriminator to name it everywhere.
         weight = self.weight * (domains[0].any() & domains[1].any())
         accuracy = 100 * ((error < 0) * shares).sum() / shares.sum().clamp(min=0.5)

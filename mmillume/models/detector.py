@@ -7,25 +7,20 @@ from typing import Any
 import torch
 from mmdet.models.detectors import TwoStageDetector
 from mmdet.registry import MODELS
-from mmdet.structures import DetDataSample
-from mmengine.logging import MessageHub
-from mmengine.structures import InstanceData
 from torch import Tensor, nn
 
-from mmillume.datasets.paired import TARGET, pack_labels
 from mmillume.errors import UserError
-from mmillume.models.adaptive import AdaptiveModel
-from mmillume.models.batch import Batch, image_sizes, to_instances
+from mmillume.models.base_detector import PSEUDO as PSEUDO
+from mmillume.models.base_detector import AdaptiveDetector
+from mmillume.models.batch import Batch
 from mmillume.models.heads import roi_stage, rpn_stage, stock_reason
 from mmillume.models.heads.common import classifier_of, plain_nms
 from mmillume.ops.boxes import Boxes
 from mmillume.ops.graphs import GraphCache
 
-PSEUDO = "pseudo_"  # the prefix of the losses on a teacher's labels
-
 
 @MODELS.register_module()
-class UDADetector(AdaptiveModel, TwoStageDetector):
+class UDADetector(AdaptiveDetector, TwoStageDetector):
     """Faster R-CNN that learns boxes from source images and aligns them with target images.
 
     ``classes`` sizes the box head. ``neck`` is a ``SAFMNeck``. ``adaptation`` holds the arguments
@@ -70,26 +65,34 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
         self.set_up(classes, classifier_of(self.roi_head).in_features, **adaptation)
         self.rpn_head.bitmask_nms = self.speed.bitmask_nms
 
-    def batch_loss(self, batch: Batch) -> dict[str, Tensor]:
-        """Detection losses on the labelled images, and domain losses on all of them."""
-        truths = [batch.truth] if batch.pseudo is None else [batch.truth, batch.pseudo]
-        levels, verdicts = self.features(
-            batch.images, batch.sizes, self.reversal.at(batch.progress)
-        )
+    @property
+    def finest_stride(self) -> int:
+        return self.rpn_head.prior_generator.strides[0][0]
+
+    @property
+    def smallest_anchor(self) -> float:
+        anchors = self.rpn_head.prior_generator
+        return anchors.base_sizes[0] * min(anchors.scales.tolist())
+
+    @property
+    def test_settings(self) -> dict:
+        return self.roi_head.test_cfg
+
+    @property
+    def softmax_scores(self) -> bool:
+        return True
+
+    def head_losses(
+        self, levels: Sequence[Tensor], batch: Batch, truths: Sequence[Boxes], aligned: int
+    ) -> tuple[list[dict[str, Tensor]], Tensor | None, Tensor | None]:
         rpn_losses, proposals = rpn_stage(self.rpn_head).loss_and_propose(
             levels, batch.sizes, truths, self.train_cfg.get("rpn_proposal", self.test_cfg.rpn)
         )
-        # The same label-free choice in both domains, or objects would be aligned with background.
-        top = proposals.first(self.aligned_proposals)
+        top = proposals.first(aligned)
         roi_losses, instances = roi_stage(self.roi_head).loss_and_embed(
-            levels, batch.sizes, proposals, truths, top if self.aligned_proposals else None
+            levels, batch.sizes, proposals, truths, top if aligned else None
         )
-        losses = {
-            prefix + name: value
-            for prefix, first, second in zip(("", PSEUDO), rpn_losses, roi_losses)
-            for name, value in (first | second).items()
-        }
-        return losses | self.domain_losses(batch, verdicts, instances, top.labels >= 0)
+        return [a | b for a, b in zip(rpn_losses, roi_losses)], instances, top.labels >= 0
 
     def detect(self, images: Tensor, sizes: Tensor, fixed_shapes: bool = True) -> Boxes:
         """Detections in pixels of the normalised ``images`` (N, 3, H, W), best first.
@@ -116,52 +119,6 @@ class UDADetector(AdaptiveModel, TwoStageDetector):
 
     def head_problem(self) -> str | None:
         return stock_reason(self.rpn_head) or stock_reason(self.roi_head)
-
-    # MMDetection's interface.
-
-    def extract_feat(self, batch_inputs: Tensor) -> tuple[Tensor, ...]:
-        """The feature levels of images that have no padding."""
-        sizes = torch.tensor(batch_inputs.shape[2:], device=batch_inputs.device)
-        return self.features(batch_inputs, sizes.expand(len(batch_inputs), 2))[0]
-
-    def loss(self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample]) -> dict:
-        """``batch_loss`` for samples; those whose ``domain`` is "target" are unlabelled."""
-        in_target = [sample.get("domain") == TARGET for sample in batch_data_samples]
-        order = sorted(range(len(in_target)), key=in_target.__getitem__)
-        samples = [batch_data_samples[index] for index in order]
-        hub = MessageHub.get_current_instance()
-        progress = hub.get_info("iter", 1) / hub.get_info("max_iters", 1)
-        return self.batch_loss(
-            Batch(
-                batch_inputs[order],
-                image_sizes(samples, batch_inputs.device),
-                pack_labels(samples[: in_target.count(False)]),
-                batch_inputs.new_tensor(progress),
-            )
-        )
-
-    @torch.no_grad()
-    def predict(
-        self, batch_inputs: Tensor, batch_data_samples: list[DetDataSample], rescale: bool = True
-    ) -> list[DetDataSample]:
-        """Add ``pred_instances`` to each sample; they do not depend on the rest of the batch."""
-        divisor = self.data_preprocessor.pad_size_divisor
-        shapes = [[n + -n % divisor for n in sample.img_shape[:2]] for sample in batch_data_samples]
-        # Convolutions see padding, so images that would get more of it than alone run alone.
-        # So do all on a CPU, where one image's maps stay in the cache and a batch's do not.
-        together = batch_inputs.is_cuda and shapes.count(shapes[0]) == len(shapes)
-        step = len(shapes) if together else 1
-        sizes = image_sizes(batch_data_samples, batch_inputs.device)
-        parts = [
-            self.infer(batch_inputs[i : i + step, :, :height, :width], sizes[i : i + step])
-            for i, (height, width) in list(enumerate(shapes))[::step]
-        ]
-        results: list[InstanceData] = [found for part in parts for found in to_instances(part)]
-        if rescale:
-            factors = torch.tensor([[*sample.scale_factor] * 2 for sample in batch_data_samples])
-            for found, factor in zip(results, factors.float().to(batch_inputs.device)):
-                found.bboxes.div_(factor)
-        return self.add_pred_to_datasample(batch_data_samples, results)
 
     @torch.no_grad()
     def infer(self, images: Tensor, sizes: Tensor) -> Boxes:

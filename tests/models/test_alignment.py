@@ -19,8 +19,11 @@ REFERENCES = {
 @pytest.mark.parametrize("kind", REFERENCES)
 def test_each_domain_has_half_the_weight(kind):
     logits, valid = 3 * torch.randn(4, 5, 6), torch.rand(4, 5, 6) < 0.7
-    source, target = logits[:1][valid[:1]], logits[1:][valid[1:]]
-    loss, accuracy = DomainLoss(kind, weight=3)(logits.masked_fill(~valid, torch.nan), valid, 1)
+    domain = torch.tensor([True, False, True, True])  # a labelled target image comes first
+    source, target = (logits[side][valid[side]] for side in (~domain, domain))
+    loss, accuracy = DomainLoss(kind, weight=3)(
+        logits.masked_fill(~valid, torch.nan), valid, domain
+    )
     reference = REFERENCES[kind]
     assert_close(loss, 1.5 * (reference(source, source * 0) + reference(target, target * 0 + 1)))
     assert_close(accuracy, 50 * ((source < 0).float().mean() + (target > 0).float().mean()))
@@ -29,7 +32,7 @@ def test_each_domain_has_half_the_weight(kind):
 @pytest.mark.parametrize("kind", REFERENCES)
 def test_extreme_logits_have_finite_gradients(kind):
     logits = torch.tensor([[-1e4, 1e4]] * 2, requires_grad=True)
-    loss, _ = DomainLoss(kind)(logits, torch.ones(2, 2, dtype=torch.bool), 1)
+    loss, _ = DomainLoss(kind)(logits, torch.ones(2, 2, dtype=torch.bool), torch.arange(2) > 0)
     assert loss.isfinite() and torch.autograd.grad(loss, logits)[0].isfinite().all()
 
 
