@@ -47,7 +47,8 @@ class _Store(argparse.Action):
 
 def main() -> None:
     """List the tools, or run the one named first."""
-    tools = {path.stem: path for path in sorted(TOOLS.glob("*.py"))}
+    # A script named select.py would hide the standard library's module from its neighbours.
+    tools = {path.stem.removesuffix("_images"): path for path in sorted(TOOLS.glob("*.py"))}
     name = sys.argv[1] if len(sys.argv) > 1 else "-h"
     if name == "--version":
         print(__version__)

@@ -8,7 +8,8 @@
 
 import os
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from mmillume.errors import UserError
@@ -81,6 +82,23 @@ def check_folder(folder: str | Path) -> None:
         kind = "a file" if nearest.exists() else "a broken link"
         problem = "read-only" if nearest.is_dir() else kind
         raise UserError(f"Cannot write in {folder}: {nearest} is {problem}. Choose another folder.")
+
+
+@contextmanager
+def lock_folder(folder: str | Path) -> Iterator[None]:
+    """Keep other runs out of ``folder``. The system frees the lock, however the process ends."""
+    from filelock import FileLock, Timeout
+
+    check_folder(folder)
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    try:
+        held = FileLock(Path(folder, ".mmillume.lock")).acquire(timeout=0)
+    except Timeout:
+        raise UserError(
+            f"Another run is using {folder}. Wait for it, or give this one a folder of its own."
+        ) from None
+    with held:
+        yield
 
 
 def _identity(path: str | Path) -> tuple[int, int]:

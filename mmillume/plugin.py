@@ -8,5 +8,5 @@ import mmillume.datasets.labelled
 import mmillume.datasets.paired
 import mmillume.datasets.unlabelled
 import mmillume.engine
-import mmillume.evaluation
+import mmillume.evaluation.metrics
 import mmillume.models  # noqa: F401

@@ -7,7 +7,8 @@ import pytest
 from mmillume import __version__, cli
 from mmillume.paths import TOOLS
 
-NAMES = sorted(path.stem for path in TOOLS.glob("*.py"))
+SCRIPTS = {path.stem.removesuffix("_images"): path for path in TOOLS.glob("*.py")}
+NAMES = sorted(SCRIPTS)
 
 
 @pytest.fixture
@@ -33,7 +34,7 @@ def test_version(mmillume, capsys):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_help_needs_no_torch(name):
-    command = [sys.executable, "-X", "importtime", TOOLS / f"{name}.py", "-h"]
+    command = [sys.executable, "-X", "importtime", SCRIPTS[name], "-h"]
     result = subprocess.run(command, capture_output=True, text=True, check=True)
     assert result.stdout.startswith(f"usage: mmillume {name}")
     assert "torch" not in result.stderr.split()

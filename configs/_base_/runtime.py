@@ -11,8 +11,11 @@ default_hooks = dict(
 val_cfg = dict(type="ValLoop")
 test_cfg = dict(type="TestLoop")
 
+# Scores named after a class, such as AP50/glossy, are not averaged.
 log_processor = dict(
-    by_epoch=False, window_size=50, mean_pattern=r"^(?!.*AP50/).*(loss|time|acc|grad_norm|pseudo)"
+    by_epoch=False,
+    window_size=50,
+    mean_pattern=r"^(?!.*(AP|AP50|precision|recall)/).*(loss|time|acc|grad_norm|pseudo)",
 )
 visualizer = dict(type="DetLocalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
 env_cfg = dict(dist_cfg=dict(backend="nccl"))

@@ -14,6 +14,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import init_default_scope
 
 from mmillume import __version__
+from mmillume.compat.config_data import parse_config
+from mmillume.compat.safe_config import safe_config
 from mmillume.errors import UserError
 from mmillume.paths import atomic_write, find_checkpoint, run_checkpoints
 
@@ -55,18 +57,27 @@ def read_checkpoint(path: str | Path) -> dict:
     return checkpoint
 
 
+def stored_config(checkpoint: dict, origin: object = "the checkpoint") -> Config:
+    """A checkpoint's config, read as data: building from it runs and imports nothing of its own."""
+    if "cfg" not in checkpoint["meta"]:
+        raise UserError(f"{origin} holds no config. Give the model's config file with --config.")
+    return safe_config(parse_config(checkpoint["meta"]["cfg"], origin), origin)
+
+
 def load_model(
     path: str | Path, config: Config | None = None, device: str | torch.device = "cpu"
 ) -> tuple[Any, Config]:
-    """A checkpoint's model in evaluation mode, and its config: by default, the one stored in it."""
+    """A checkpoint's model in evaluation mode, and its config: by default, the one stored in it.
+
+    The model's ``meta`` is the checkpoint's.
+    """
     checkpoint = read_checkpoint(path)
     if config is None:
-        if "cfg" not in checkpoint["meta"]:
-            raise UserError(f"{path} holds no config, so it is not an mmillume checkpoint.")
-        config = Config.fromstring(checkpoint["meta"]["cfg"], ".py")
+        config = stored_config(checkpoint, path)
     init_default_scope("mmdet")
     model = MODELS.build(config.model)
     model.load_state_dict(checkpoint["state_dict"], strict=False)  # the model checks the keys
+    model.meta = checkpoint["meta"]
     return model.to(device).eval(), config
 
 
