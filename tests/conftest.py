@@ -110,7 +110,7 @@ def tiny_dino(tmp_path_factory):
     for layer in ("encoder.layer.0", "encoder.layer.1"):
         shapes |= {f"{layer}.layer_scale{n}.lambda1": (128,) for n in (1, 2)}
         layers |= {f"{layer}.norm{n}": (128,) for n in (1, 2)}
-        layers |= {f"{layer}.mlp.fc1": (32, 128), f"{layer}.mlp.fc2": (128, 32)}
+        layers |= {f"{layer}.mlp.fc1": (512, 128), f"{layer}.mlp.fc2": (128, 512)}
         for part in ("attention.query", "attention.key", "attention.value", "output.dense"):
             layers[f"{layer}.attention.{part}"] = (128, 128)
     for name, shape in layers.items():

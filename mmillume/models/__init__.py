@@ -4,6 +4,7 @@ from mmillume.models.adaptive import AdaptiveModel
 from mmillume.models.base_detector import AdaptiveDetector
 from mmillume.models.classifier import UDAClassifier
 from mmillume.models.detector import UDADetector
+from mmillume.models.fusion import DinoResNet
 from mmillume.models.safm import SAFM, SAFMNeck
 from mmillume.models.vgg import VGG16, VGGBBoxHead
 
@@ -12,6 +13,7 @@ __all__ = [
     "VGG16",
     "AdaptiveDetector",
     "AdaptiveModel",
+    "DinoResNet",
     "SAFMNeck",
     "UDAClassifier",
     "UDADetector",

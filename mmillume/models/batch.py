@@ -28,6 +28,11 @@ class Batch(NamedTuple):
     def num_source(self) -> int:
         return len(self.truth.labels)
 
+    def labelled(self) -> "Batch":
+        """The labelled images alone, as one domain."""
+        own = slice(self.num_source)
+        return Batch(self.images[own], self.sizes[own], self.truth, self.progress)
+
 
 def image_sizes(samples: Sequence[DetDataSample], device: torch.device) -> Tensor:
     """The unpadded sizes (N, 2) of the samples' images."""

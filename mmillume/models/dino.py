@@ -1,65 +1,114 @@
-"""Meta's DINOv2, frozen, and run straight from its weights in Hugging Face's layout."""
+"""Meta's DINOv2: timm's layers, run at any image size."""
 
-import itertools
+import re
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
-STRIDE = 16  # images shrink so that a patch covers this many pixels
-PATCH_WEIGHT = "embeddings.patch_embeddings.projection.weight"
+from mmillume.errors import UserError
+from mmillume.models.pretrained import read_weights
+from mmillume.ops.attention import scaled_attention
+
+PATCH = 14
 _HEAD_WIDTH = 64
+# From the names in Meta's own files on Hugging Face to timm's.
+_RENAMES = {
+    r"embeddings\.patch_embeddings\.projection": "patch_embed.proj",
+    r"embeddings\.position_embeddings": "pos_embed",
+    r"embeddings\.": "",
+    r"encoder\.layer": "blocks",
+    r"attention\.output\.dense": "attn.proj",
+    r"attention\.attention": "attn",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    "layernorm": "norm",
+}
 
 
-class Dino:
-    """Not a module, so that its weights stay out of checkpoints. They set its size and dtype."""
+class Dino(nn.Module):
+    """A DINOv2 of this ``width`` and ``depth``, trained on ``side`` × ``side`` patches."""
 
-    def __init__(self, weights: dict[str, Tensor]) -> None:
-        self.weights = weights
-        self.width, _, self.patch, _ = weights[PATCH_WEIGHT].shape
-        layers = map("encoder.layer.{}.".format, itertools.count())
-        self.layers = list(itertools.takewhile(lambda n: f"{n}norm1.weight" in weights, layers))
+    def __init__(self, width: int = 384, depth: int = 12, side: int = 37) -> None:
+        from timm.models.vision_transformer import VisionTransformer  # takes a second
 
-    def __call__(self, images: Tensor) -> Tensor:
-        """Float features (N, width, H / STRIDE, W / STRIDE) of ImageNet-normalised RGB images."""
-        grid = [-(-length // STRIDE) for length in images.shape[2:]]
-        images = F.pad(images, (0, -images.shape[3] % STRIDE, 0, -images.shape[2] % STRIDE))
-        images = F.interpolate(images, [self.patch * cells for cells in grid], mode="bilinear")
-        tokens = self._embed(images, grid)
-        for layer in self.layers:
-            attended = self._attend(f"{layer}attention.", self._norm(f"{layer}norm1", tokens))
-            tokens = tokens.addcmul(self.weights[f"{layer}layer_scale1.lambda1"], attended)
-            hidden = F.gelu(self._linear(f"{layer}mlp.fc1", self._norm(f"{layer}norm2", tokens)))
-            mixed = self._linear(f"{layer}mlp.fc2", hidden)
-            tokens = tokens.addcmul(self.weights[f"{layer}layer_scale2.lambda1"], mixed)
-        return self._norm("layernorm", tokens)[:, 1:].float().transpose(1, 2).unflatten(2, grid)
+        super().__init__()
+        self.width, self.side = width, side
+        self.vit = VisionTransformer(
+            img_size=side * PATCH,
+            patch_size=PATCH,
+            num_classes=0,
+            embed_dim=width,
+            depth=depth,
+            num_heads=width // _HEAD_WIDTH,
+            init_values=1e-5,
+        )
 
-    def _embed(self, images: Tensor, grid: list[int]) -> Tensor:
-        """The class token and the patches (N, 1 + H * W, width), with their positions added."""
-        weight, bias = self._layer(PATCH_WEIGHT.removesuffix(".weight"))
-        patches = F.conv2d(images.to(weight.dtype), weight, bias, self.patch)
-        positions = self.weights["embeddings.position_embeddings"]
-        side = round((positions.shape[1] - 1) ** 0.5)
-        square = positions[:, 1:].float().transpose(1, 2).unflatten(2, (side, side))
-        patches = patches + F.interpolate(square, grid, mode="bicubic").to(weight.dtype)
-        first = (self.weights["embeddings.cls_token"] + positions[:, :1]).expand(len(images), 1, -1)
+    @classmethod
+    def pretrained(cls, source: str, key: str) -> "Dino":
+        """The DINOv2 in ``source``, whatever its size. ``key`` is the setting that errors name."""
+        weights = _read(source, key)
+        _, positions, width = weights["pos_embed"].shape
+        depth = sum(name.endswith("ls1.gamma") for name in weights)
+        dino = cls(width, depth, round((positions - 1) ** 0.5))
+        dino._fill(weights, source, key)
+        return dino
+
+    def load(self, source: str, key: str) -> None:
+        """Take the weights of a Hugging Face name or a file, in timm's layout or in Meta's."""
+        self._fill(_read(source, key), source, key)
+
+    def _fill(self, weights: dict[str, Tensor], source: str, key: str) -> None:
+        try:
+            self.vit.load_state_dict(weights)
+        except RuntimeError as error:
+            raise UserError(
+                f"{key}: {source} is not a DINOv2 of width {self.width} and depth "
+                f"{len(self.vit.blocks)} without registers."
+            ) from error
+
+    def embed(self, images: Tensor, grid: list[int]) -> Tensor:
+        """The class token and a ``grid`` of patches (N, 1 + H * W, C), with their positions.
+
+        ``images`` are ImageNet-normalised RGB, and are resized to fit the grid.
+        """
+        vit = self.vit
+        images = F.interpolate(images, [PATCH * cells for cells in grid], mode="bilinear")
+        square = vit.pos_embed[:, 1:].transpose(1, 2).reshape(1, -1, self.side, self.side)
+        patches = vit.patch_embed.proj(images) + F.interpolate(square, grid, mode="bicubic")
+        first = (vit.cls_token + vit.pos_embed[:, :1]).expand(images.shape[0], 1, -1)
         return torch.cat([first, patches.flatten(2).transpose(1, 2)], dim=1)
 
-    def _attend(self, name: str, tokens: Tensor) -> Tensor:
-        query, key, value = (
-            self._linear(f"{name}attention.{part}", tokens)
-            .unflatten(2, (-1, _HEAD_WIDTH))
-            .transpose(1, 2)
-            for part in ("query", "key", "value")
-        )
-        attended = F.scaled_dot_product_attention(query, key, value)
-        return self._linear(f"{name}output.dense", attended.transpose(1, 2).flatten(2))
+    def run(self, tokens: Tensor, start: int, stop: int) -> Tensor:
+        """Pass ``tokens`` (N, L, C) through these blocks, with an attention that suits a CPU."""
+        for block in self.vit.blocks[start:stop]:
+            projected = block.attn.qkv(block.norm1(tokens))
+            parts = projected.reshape(tokens.shape[0], -1, 3, block.attn.num_heads, _HEAD_WIDTH)
+            attended = scaled_attention(*parts.permute(2, 0, 3, 1, 4).unbind())
+            tokens = tokens + block.ls1(block.attn.proj(attended.transpose(1, 2).flatten(2)))
+            tokens = tokens + block.ls2(block.mlp(block.norm2(tokens)))
+        return tokens
 
-    def _layer(self, name: str) -> tuple[Tensor, Tensor]:
-        return self.weights[f"{name}.weight"], self.weights[f"{name}.bias"]
+    def forward(self, images: Tensor, grid: list[int]) -> Tensor:
+        """The last layer's features (N, C, H, W) on a ``grid``."""
+        tokens = self.vit.norm(self.run(self.embed(images, grid), 0, len(self.vit.blocks)))
+        return as_map(tokens[:, 1:], grid)
 
-    def _linear(self, name: str, tokens: Tensor) -> Tensor:
-        return F.linear(tokens, *self._layer(name))
 
-    def _norm(self, name: str, tokens: Tensor) -> Tensor:
-        return F.layer_norm(tokens, [self.width], *self._layer(name), eps=1e-6)
+def as_map(patches: Tensor, grid: list[int]) -> Tensor:
+    """Lay ``patches`` (N, H * W, C) out as (N, C, H, W)."""
+    return patches.reshape(patches.shape[0], *grid, patches.shape[2]).permute(0, 3, 1, 2)
+
+
+def _read(source: str, key: str) -> dict[str, Tensor]:
+    weights = {}
+    for name, value in read_weights(source, key).items():
+        for old, new in _RENAMES.items():
+            name = re.sub(old, new, name)
+        weights[name] = value
+    weights.pop("mask_token", None)
+    for name in [name for name in weights if ".query." in name]:
+        parts = [weights.pop(name.replace("query", part)) for part in ("query", "key", "value")]
+        weights[name.replace("query", "qkv")] = torch.cat(parts)
+    if "pos_embed" not in weights:
+        raise UserError(f"{key}: {source} is not a DINOv2.")
+    return weights

@@ -42,10 +42,13 @@ def load_pretrained(parts: Iterable[nn.Module], source: str) -> None:
     """Fill each of ``parts`` from ``source``. A key that is missing or does not fit is an error.
 
     A part loads whole, under its own key names, unless it has ``imagenet_names``: a map from those
-    of its layers that are pretrained to their possible names in the file.
+    of its layers that are pretrained to their possible names in the file. A part that
+    needs a second file reads it in ``load_own_weights``.
     """
     weights, used = read_weights(source), set()
     for part in parts:
+        if hasattr(part, "load_own_weights"):
+            part.load_own_weights()
         names = getattr(part, "imagenet_names", None)
         for key, tensor in part.state_dict().items():
             layer, _, kind = key.rpartition(".")

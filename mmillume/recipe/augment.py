@@ -56,8 +56,11 @@ class Augment:
         if self.mask and batch.pseudo is not None:
             masked = _chance(images, self.mask_chance)
             masked[: batch.num_source] = False
-            valid = valid & ~_blocks(images, self.mask_block, self.mask * masked)
-            batch = batch._replace(masked=masked.view(-1))
+            kept = ~_blocks(images, self.mask_block, self.mask * masked)
+            valid, frozen = valid & kept, batch.frozen
+            if frozen is not None:
+                frozen = frozen * F.interpolate(kept.to(frozen.dtype), frozen.shape[2:])
+            batch = batch._replace(masked=masked.view(-1), frozen=frozen)
         return batch._replace(images=torch.where(valid, images, 0))
 
     def _move(self, batch: Batch) -> Batch:
@@ -68,7 +71,8 @@ class Augment:
 
 
 def warp(batch: Batch, flip: Tensor, zoom: Tensor, shift: Tensor) -> Batch:
-    """Flip (N,) and zoom (N, 1) each image within its own size, and move its boxes alike.
+    """Flip (N,) and zoom (N, 1) each image within its own size, and move its boxes and
+    frozen features alike.
 
     ``shift`` (N, 2), from 0 to 1, places the crop of an enlarged image. Pixels beyond the new
     sizes are left undefined.
@@ -80,14 +84,22 @@ def warp(batch: Batch, flip: Tensor, zoom: Tensor, shift: Tensor) -> Batch:
     slope = torch.where(mirrored, -zoom, zoom)
     offset = mirrored * zoom * extent - shift * (extent * zoom - extent).clamp(min=0)
 
-    axes = []
-    for axis, length in enumerate(batch.images.shape[:1:-1]):
-        centres = torch.arange(length, device=zoom.device) + 0.5
-        origins = (centres - offset[:, axis, None]) / slope[:, axis, None]
-        origins = torch.minimum(origins.clamp(min=0.5), extent[:, axis, None] - 0.5)
-        axes.append(origins * (2 / length) - 1)
-    grid = torch.stack(torch.broadcast_tensors(axes[0][:, None, :], axes[1][:, :, None]), dim=-1)
-    images = F.grid_sample(batch.images, grid, align_corners=False)
+    def origins(axis: int, cells: int) -> Tensor:
+        """Where each of the ``cells`` that span an axis comes from (N, cells), in cells."""
+        side = batch.images.shape[3 - axis] / cells
+        centres = (torch.arange(cells, device=zoom.device) + 0.5) * side
+        points = (centres - offset[:, axis, None]) / slope[:, axis, None]
+        return torch.minimum(points, extent[:, axis, None] - side / 2).clamp(min=side / 2) / side
+
+    x, y = (origins(a, n) * (2 / n) - 1 for a, n in enumerate(batch.images.shape[:1:-1]))
+    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=-1)
+    images, frozen = F.grid_sample(batch.images, grid, align_corners=False), batch.frozen
+    if frozen is not None:  # few cells and many channels, which two matrix products suit better
+        columns, rows = (
+            _bilinear(origins(a, n)).to(frozen.dtype) for a, n in enumerate(frozen.shape[:1:-1])
+        )
+        cells = frozen.permute(0, 2, 3, 1)
+        frozen = (columns[:, None] @ (rows @ cells.flatten(2)).view(cells.shape)).permute(0, 3, 1, 2)
 
     def move(boxes: Boxes, span: slice) -> Boxes:
         corners = boxes.xyxy.unflatten(2, (2, 2)) * slope[span, None, None]
@@ -101,7 +113,13 @@ def warp(batch: Batch, flip: Tensor, zoom: Tensor, shift: Tensor) -> Batch:
     truth, pseudo = move(batch.truth, slice(batch.num_source)), batch.pseudo
     if pseudo is not None:
         pseudo = move(pseudo, slice(batch.num_source, None))
-    return batch._replace(images=images, sizes=sizes, truth=truth, pseudo=pseudo)
+    return batch._replace(images=images, sizes=sizes, truth=truth, pseudo=pseudo, frozen=frozen)
+
+
+def _bilinear(origins: Tensor) -> Tensor:
+    """The weight (N, L, L) of each of L cells at each of ``origins`` (N, L)."""
+    centres = torch.arange(origins.shape[1], device=origins.device) + 0.5
+    return (1 - (origins[..., None] - centres).abs()).clamp(min=0)
 
 
 def _uniform(images: Tensor, low: float, high: float) -> Tensor:
@@ -143,12 +161,15 @@ def _recolour(pixels: Tensor, valid: Tensor, strength: float) -> Tensor:
 def _blur(images: Tensor, chance: float, radius: int = 3) -> Tensor:
     sigma = torch.where(_chance(images, chance), _uniform(images, 0.1, 1.5), 1e-3)
     taps = torch.arange(-radius, radius + 1, device=images.device)
-    kernel = (-0.5 * (taps / sigma).square()).softmax(dim=-1).expand(-1, 3, -1, -1)
-    kernel = kernel.reshape(-1, 1, 1, len(taps))
-    planes = F.pad(images.reshape(1, -1, *images.shape[2:]), (radius,) * 4, mode="replicate")
-    for oriented in (kernel, kernel.transpose(2, 3)):
-        planes = F.conv2d(planes, oriented, groups=len(kernel))
-    return planes.view(images.shape)
+    weights = (-0.5 * (taps / sigma).square()).softmax(dim=-1)
+    weights = torch.where(weights > 1e-9, weights, 0).split(1, dim=-1)  # subnormal ones are slow
+    blurred = F.pad(images, (radius,) * 4, mode="replicate")
+    for axis in (2, 3):  # a CPU's grouped convolution takes five times as long
+        shifted = blurred.unfold(axis, len(taps), 1).unbind(-1)
+        blurred = shifted[0] * weights[0]
+        for pixels, weight in zip(shifted[1:], weights[1:]):
+            blurred.addcmul_(pixels, weight)
+    return blurred
 
 
 def _blocks(images: Tensor, side: int, share: Tensor) -> Tensor:

@@ -16,11 +16,13 @@ class WeightAverage(Generic[Model]):
 
     def __init__(self, student: Model, span: float = 0.1) -> None:
         self.span = span
-        self.model = copy.deepcopy(student).requires_grad_(False)
+        frozen = {id(value): value for value in student.parameters() if not value.requires_grad}
+        self.model = copy.deepcopy(student, dict(frozen)).requires_grad_(False)  # they are shared
         self.model.eval()
-        own = self.model.state_dict()
-        frozen = {name for name, value in student.named_parameters() if not value.requires_grad}
-        self._pairs = [(own[k], v) for k, v in student.state_dict().items() if k not in frozen]
+        own, theirs = (model.state_dict(keep_vars=True) for model in (self.model, student))
+        # By tensor, not by key: a layer that is used several times has several keys.
+        pairs = {id(v): (own[k].detach(), v.detach()) for k, v in theirs.items()}
+        self._pairs = [pair for key, pair in pairs.items() if key not in frozen]
         self._averaged, self._copied = self._split(floating=True), self._split(floating=False)
 
     def update(self, step: int, max_steps: int) -> None:

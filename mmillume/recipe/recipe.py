@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from mmillume.errors import UserError
-from mmillume.models import AdaptiveModel, UDADetector
+from mmillume.models import AdaptiveModel, DinoResNet, UDADetector
+from mmillume.recipe.frozen import FrozenFeatures
 from mmillume.models.batch import Batch
 from mmillume.models.detector import PSEUDO
 from mmillume.recipe.augment import Augment
@@ -35,6 +36,7 @@ class Recipe:
         self.augment = None if augment is None else Augment(**augment)
         self.average: WeightAverage[Any] | None = None
         self.teacher = self.balance = self.referee = None
+        self.frozen = FrozenFeatures(model) if isinstance(model.backbone, DinoResNet) else None
         classes, device = len(model.classes), model.class_names.device
         if balance is not None:
             self.balance = Balance(classes, **balance).to(device)
@@ -54,6 +56,11 @@ class Recipe:
 
     def prepare(self, batch: Batch, teach: bool) -> Batch:
         """The part of a step that no graph could replay. It comes before ``losses``."""
+        early = self.model.aligns and (self.teacher is None or self.teacher.align_early)
+        if not (teach or early):
+            batch = batch.labelled()
+        if self.frozen is not None:
+            batch = batch._replace(frozen=self.frozen(batch.images, batch.sizes))
         return batch
 
     def losses(self, batch: Batch, teach: bool) -> dict[str, Tensor]:
@@ -63,7 +70,8 @@ class Recipe:
         if teach:
             assert self.average is not None and self.teacher is not None
             target = slice(batch.num_source, None)
-            with torch.no_grad(), autocast:  # the teacher sees the images as they are
+            frozen = _given(self.average.model, batch, target)
+            with torch.no_grad(), autocast, frozen:  # the teacher sees the images as they are
                 found = self.teacher.look(
                     self.average.model, batch.images[target], batch.sizes[target]
                 )
@@ -81,10 +89,7 @@ class Recipe:
             batch = batch._replace(truth=self.balance(batch.truth), pseudo=weighted)
         if self.augment is not None:
             batch = self.augment(batch, model.data_preprocessor.mean, model.data_preprocessor.std)
-        if not (teach or model.aligns):
-            source = slice(batch.num_source)
-            batch = batch._replace(images=batch.images[source], sizes=batch.sizes[source])
-        with autocast:
+        with autocast, _given(model, batch, slice(None)):
             losses = model.batch_loss(batch)
         if self.teacher is not None:
             for name in [name for name in losses if name.startswith(PSEUDO) and "loss" in name]:
@@ -129,3 +134,8 @@ class Recipe:
             part.load_state_dict(state[name])
         if self.referee is not None and "referee" in state:  # one that knows no class abstains
             self.referee.load_state_dict(state["referee"])
+
+
+def _given(model: Any, batch: Batch, images: slice) -> AbstractContextManager:
+    """Within the block, ``model`` takes the frozen features of these ``images`` from ``batch``."""
+    return nullcontext() if batch.frozen is None else model.backbone.given(batch.frozen[images])

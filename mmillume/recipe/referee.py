@@ -5,10 +5,11 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmillume.errors import UserError
-from mmillume.models.dino import PATCH_WEIGHT, STRIDE, Dino
-from mmillume.models.pretrained import read_weights
+from mmillume.models.dino import Dino
 from mmillume.ops.boxes import Boxes, class_members, same_object
 from mmillume.ops.roi_align import roi_align
+
+_STRIDE = 16  # images shrink so that a patch covers this many pixels
 
 
 class Referee(nn.Module):
@@ -31,21 +32,19 @@ class Referee(nn.Module):
         num_classes: int,
         device: torch.device,
         dtype: torch.dtype,
-        weights: str = "facebook/dinov2-small",
+        weights: str = "timm/vit_small_patch14_dinov2.lvd142m",
         temperature: float = 0.1,
     ) -> None:
         super().__init__()
         try:
-            loaded = read_weights(weights, "referee.weights")
+            dino = Dino.pretrained(weights, "referee.weights")
         except UserError as error:
             raise UserError(f"{error} Or train without a referee: referee = None.") from error
-        if PATCH_WEIGHT not in loaded or "encoder.layer.0.mlp.fc1.weight" not in loaded:
-            raise UserError(
-                f"referee.weights: {weights} is not facebook/dinov2-small, base or large."
-            )
-        self.dino = Dino({name: value.to(device, dtype) for name, value in loaded.items()})
+        # As a function, not a module, so that its weights stay out of checkpoints.
+        self.dino = dino.requires_grad_(False).to(device, dtype).forward
+        self.dtype = dtype
         self.temperature = temperature
-        self.register_buffer("sums", torch.zeros(num_classes, self.dino.width, device=device))
+        self.register_buffer("sums", torch.zeros(num_classes, dino.width, device=device))
 
     def learn(self, images: Tensor, truth: Boxes) -> None:
         """Add the objects of these source images to their classes' means."""
@@ -70,5 +69,7 @@ class Referee(nn.Module):
         """Unit features (N, G, D) of the boxes' middles, which hold the least background."""
         corners = boxes.xyxy.unflatten(2, (2, 2))
         middles = corners.lerp(corners.mean(dim=2, keepdim=True), 0.5).flatten(2)
-        pooled = roi_align(self.dino(images), middles, STRIDE, 1, 0)
+        images = F.pad(images, (0, -images.shape[3] % _STRIDE, 0, -images.shape[2] % _STRIDE))
+        grid = [length // _STRIDE for length in images.shape[2:]]
+        pooled = roi_align(self.dino(images.to(self.dtype), grid).float(), middles, _STRIDE, 1, 0)
         return F.normalize(pooled.reshape(*boxes.labels.shape, -1), dim=2)

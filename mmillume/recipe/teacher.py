@@ -30,6 +30,8 @@ class Teacher(nn.Module):
         weight: The weight of the losses on pseudo-labels.
         zoom: Small objects are also looked for in the image enlarged by this factor, if the model
             has anchors for any.
+        align_early: Whether the domains are aligned during the burn-in too. If not, that reads no
+            target image, and is the same as the baseline's.
     """
 
     edges: Tensor  # (B,) scores, evenly spaced as logits
@@ -47,11 +49,12 @@ class Teacher(nn.Module):
         learn_boxes: bool = False,
         weight: float = 1.0,
         zoom: float | None = None,
+        align_early: bool = True,
     ) -> None:
         super().__init__()
         self.start, self.threshold, self.unsure = start, threshold, unsure
         self.quota, self.floor, self.learn_boxes, self.weight = quota, floor, learn_boxes, weight
-        self.zoom = zoom
+        self.zoom, self.align_early = zoom, align_early
         self.register_buffer("edges", torch.linspace(-5, 5, 101).sigmoid(), persistent=False)
         self.register_buffer("above", torch.zeros(num_classes, len(self.edges)))
         self.register_buffer("prior", torch.zeros(num_classes))

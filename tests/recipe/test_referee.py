@@ -22,7 +22,7 @@ def on_patches(patches, labels, scores=None):
 def referee(tiny_dino):
     """One that sees colours, and has met class 0 in red and class 1 in green."""
     made = Referee(3, torch.device("cpu"), torch.float32, tiny_dino, temperature=0.5)
-    made.dino = lambda images: F.pad(F.avg_pool2d(images, 16), (0, 0, 0, 0, 0, 125))
+    made.dino = lambda images, grid: F.pad(F.avg_pool2d(images, 16), (0, 0, 0, 0, 0, 125))
     made.learn(IMAGE, on_patches([0, 1, 2, 2], [0, 1, IGNORED, EMPTY]))
     return made
 

@@ -1,0 +1,44 @@
+"""Running a frozen network on each image only once."""
+
+import hashlib
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmillume import __version__
+from mmillume.datasets.cache import DiskCache
+
+
+class Once:
+    """Keeps what ``function`` makes of one image (1, 3, H, W) on a CPU, for later steps and runs.
+
+    The result is found by the image's pixels, the ``network``'s weights and the ``settings``, so it
+    is the one that ``function`` would give. It is of the ``dtype`` given.
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Tensor], Tensor],
+        network: nn.Module,
+        settings: object,
+        dtype: torch.dtype,
+    ) -> None:
+        self.function, self.dtype, self.cache = function, dtype, DiskCache("frozen-networks")
+        weights = [_digest(value) for value in network.state_dict().values()]
+        self.key = hashlib.sha256(repr((__version__, weights, settings, dtype)).encode()).digest()
+
+    def __call__(self, image: Tensor) -> Tensor:
+        kept = self.cache.fetch(
+            (self.key, _digest(image)), lambda: _bytes(self.function(image).to(self.dtype))
+        )
+        return torch.from_numpy(kept).view(self.dtype)
+
+
+def _bytes(tensor: Tensor) -> np.ndarray:
+    return torch.atleast_1d(tensor).contiguous().view(torch.uint8).numpy()  # numpy has no bf16
+
+
+def _digest(tensor: Tensor) -> tuple[torch.Size, bytes]:
+    return tensor.shape, hashlib.sha256(_bytes(tensor).data).digest()
