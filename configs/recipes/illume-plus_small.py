@@ -5,4 +5,3 @@ _base_ = [
     "../_base_/schedules/short-adamw.py",
     "../_base_/runtime.py",
 ]
-

@@ -99,7 +99,9 @@ def warp(batch: Batch, flip: Tensor, zoom: Tensor, shift: Tensor) -> Batch:
             _bilinear(origins(a, n)).to(frozen.dtype) for a, n in enumerate(frozen.shape[:1:-1])
         )
         cells = frozen.permute(0, 2, 3, 1)
-        frozen = (columns[:, None] @ (rows @ cells.flatten(2)).view(cells.shape)).permute(0, 3, 1, 2)
+        frozen = (columns[:, None] @ (rows @ cells.flatten(2)).view(cells.shape)).permute(
+            0, 3, 1, 2
+        )
 
     def move(boxes: Boxes, span: slice) -> Boxes:
         corners = boxes.xyxy.unflatten(2, (2, 2)) * slope[span, None, None]

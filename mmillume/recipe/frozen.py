@@ -31,7 +31,9 @@ class FrozenFeatures:
         parts = []
         for image, (height, width) in zip(images, (sizes + -sizes % BLOCK).tolist()):
             cells = self.once(image[None, :, :height, :width])
-            parts.append(F.pad(cells, (0, 0, 0, columns - cells.shape[2], 0, rows - cells.shape[1])))
+            parts.append(
+                F.pad(cells, (0, 0, 0, columns - cells.shape[2], 0, rows - cells.shape[1]))
+            )
         return torch.cat(parts).permute(0, 3, 1, 2)
 
     def _cells(self, images: Tensor) -> Tensor:

@@ -8,12 +8,12 @@ from torch import Tensor, nn
 
 from mmillume.errors import UserError
 from mmillume.models import AdaptiveModel, DinoResNet, UDADetector
-from mmillume.recipe.frozen import FrozenFeatures
 from mmillume.models.batch import Batch
 from mmillume.models.detector import PSEUDO
 from mmillume.recipe.augment import Augment
 from mmillume.recipe.average import WeightAverage
 from mmillume.recipe.balance import Balance
+from mmillume.recipe.frozen import FrozenFeatures
 from mmillume.recipe.referee import Referee
 from mmillume.recipe.teacher import Teacher
 
