@@ -1,14 +1,17 @@
 """Finding image files, and turning any of them into upright 8-bit BGR pixels."""
 
+import io
 import os
+import struct
 import warnings
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from mmillume.errors import UserError
 
@@ -21,10 +24,16 @@ IMAGE_SUFFIXES = (
     ".tif",
     ".tiff",
     ".webp",
+    ".avif",
     ".ppm",
     ".pgm",
 )
+UNSUPPORTED_SUFFIXES = (".dcm", ".dng", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl")
 MAX_PIXELS = 150_000_000
+DRAWN = ".mmillume-drawn"  # this file marks a folder of pictures with boxes drawn on them
+
+# What a decoded fourth channel is: alpha, alpha that the colours come multiplied by, or a band.
+ALPHA, PREMULTIPLIED, BAND = 0, 1, 2
 
 # EXIF orientation -> what shows the stored pixels upright: transpose, then flip x, then flip y.
 TURNS = {
@@ -46,18 +55,22 @@ class Header(NamedTuple):
     height: int
     orientation: int  # the EXIF turn that decoded pixels still need
     deep: bool  # more than 8 bits a channel
-    premultiplied: bool  # decoded colours come multiplied by alpha
+    fourth: int  # ALPHA, PREMULTIPLIED or BAND
 
 
 def find_files(folder: str | Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -> list[str]:
-    """Return the sorted relative paths under ``folder``, following links and skipping strays."""
+    """Return the sorted relative paths under ``folder``, following links.
+
+    Hidden files, archivers' strays and pictures that ``detect`` drew are skipped.
+    """
     if not os.path.isdir(folder):
         raise UserError(f"{folder} is not a folder. Check the path.")
+    refuse_drawn(folder)
     found: list[str] = []
     seen = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         real = os.path.realpath(parent)
-        if real in seen:
+        if real in seen or _is_drawn(Path(real)):
             folders.clear()
             continue
         seen.add(real)
@@ -65,6 +78,30 @@ def find_files(folder: str | Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES) -
         prefix = "" if parent == os.fspath(folder) else os.path.relpath(parent, folder) + os.sep
         found += (prefix + f for f in files if f[0] != "." and f.lower().endswith(suffixes))
     return sorted(found)
+
+
+def mark_drawn(folder: str | Path) -> None:
+    """Keep all that is put in ``folder`` from being read as input."""
+    os.makedirs(folder, exist_ok=True)
+    Path(folder, DRAWN).touch()
+
+
+def drawn_folder(folder: str | Path) -> Path | None:
+    """Return the folder of drawn pictures that ``folder`` is or lies in, if any."""
+    real = Path(os.path.realpath(folder))
+    return next(filter(_is_drawn, (real, *real.parents)), None)
+
+
+def refuse_drawn(folder: str | Path) -> None:
+    if drawn := drawn_folder(folder):
+        raise UserError(f"{drawn} holds pictures that `detect` drew on. Give the original images.")
+
+
+def _is_drawn(folder: Path) -> bool:
+    """Earlier releases left no mark, but their two result files lie beside the pictures."""
+    results = (folder.parent / name for name in ("results.json", "images.json"))
+    unmarked = folder.name == "pictures" and all(map(os.path.isfile, results))
+    return unmarked or os.path.isfile(folder / DRAWN)
 
 
 def read_header(path: str | Path) -> Header:
@@ -82,23 +119,45 @@ def read_header(path: str | Path) -> Header:
                 deep = deep and image.format != "BMP"  # there, 16 bits hold all three channels
                 # The base method, as PNG's own would decode the whole file in search of EXIF.
                 orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
-                tiff = image.format == "TIFF"
+                tiff, fourth = image.format == "TIFF", ALPHA
                 if tiff:  # Pillow's versions disagree on whether a TIFF's size is the upright one
                     tags = image.tag_v2  # type: ignore[attr-defined]
                     width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+                    # OpenCV applies an 8-bit TIFF's alpha as it decodes it.
+                    fourth = ALPHA if deep else PREMULTIPLIED
+                    if tags.get(ExifTags.Base.ExtraSamples, (0,))[0] == 0:
+                        fourth = BAND
     except Image.DecompressionBombError:
         raise UserError(too_large) from None
     except FileNotFoundError:
         raise UserError(f"The image {path} is missing. Restore it, or correct the path.") from None
     except (OSError, ValueError, SyntaxError) as error:
+        with suppress(OSError), open(path, "rb") as file:
+            if (bands := _count_bands(file)) > 1 and isinstance(error, UnidentifiedImageError):
+                raise UserError(
+                    f"Cannot read {path}, a TIFF with {bands} bands of a kind that is not "
+                    "supported. Save one band, or three as 8-bit or 16-bit RGB."
+                ) from None
         raise UserError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
     if width * height > MAX_PIXELS:
         raise UserError(too_large)
     orientation = orientation if orientation in TURNS else 1
     if TURNS[orientation][0]:
         width, height = height, width
-    # OpenCV turns a TIFF as it decodes it, and applies an 8-bit one's alpha.
-    return Header(width, height, 1 if tiff else orientation, deep, tiff and not deep)
+    # A TIFF is turned as it is decoded.
+    return Header(width, height, 1 if tiff else orientation, deep, fourth)
+
+
+def _count_bands(file: BinaryIO) -> int:
+    """Return the number of bands in a TIFF, even one that Pillow cannot open, or else 0."""
+    start = file.read(16)
+    if start[:4] in TiffImagePlugin.PREFIXES:
+        with suppress(OSError, ValueError, OverflowError, struct.error):
+            tags = TiffImagePlugin.ImageFileDirectory_v2(start if start[2] == 43 else start[:8])
+            file.seek(tags.next)
+            tags.load(file)
+            return tags.get(ExifTags.Base.SamplesPerPixel, 1)
+    return 0
 
 
 def read_headers(paths: Iterable[str]) -> np.ndarray:
@@ -123,12 +182,34 @@ def raise_problems(problems: list[str]) -> None:
 def decode(path: str | Path) -> np.ndarray:
     """Return the pixels as stored, like ``LoadImageFromFile(color_type='unchanged')``."""
     try:
-        pixels = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
-    except (OSError, cv2.error):
+        content = Path(path).read_bytes()
+        if _needs_pillow(content):
+            return _decode_rgb(content)
+        pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+        if pixels is None and content.startswith(b"\xff\xd8"):
+            # Some cameras leave out a JPEG's end marker. If no more than that is lost, it makes
+            # no difference what comes before the marker.
+            pixels, padded = (_decode_rgb(content + pad + b"\xff\xd9") for pad in (b"", b"U" * 64))
+            pixels = pixels if np.array_equal(pixels, padded) else None
+    except (OSError, ValueError, SyntaxError, RuntimeError, cv2.error):
         pixels = None
     if pixels is None:
-        raise UserError(f"Cannot decode the image {path}. Replace or remove it.")
+        raise UserError(
+            f"Cannot decode the image {path}: it is truncated or damaged. Replace or remove it."
+        )
     return pixels
+
+
+def _needs_pillow(content: bytes) -> bool:
+    """OpenCV reads no TIFF of over four bands, and only some of its builds read AVIF."""
+    return content[4:8] == b"ftyp" or _count_bands(io.BytesIO(content)) > 4
+
+
+def _decode_rgb(content: bytes) -> np.ndarray:
+    with Image.open(io.BytesIO(content)) as image:
+        if image.mode == "RGBA":
+            return cv2.cvtColor(np.asarray(image), cv2.COLOR_RGBA2BGRA)
+        return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
 
 
 def read_image(path: str | Path, intensity_range: Sequence[float] | None = None) -> np.ndarray:
@@ -148,7 +229,9 @@ def to_bgr(
     """
     pixels = np.atleast_3d(pixels)
     alpha = None
-    if pixels.shape[2] in (2, 4):
+    if header and header.fourth == BAND:
+        pixels = pixels[..., :3]
+    elif pixels.shape[2] in (2, 4):
         opaque = np.iinfo(pixels.dtype).max if pixels.dtype.kind in "iu" else 1
         pixels, alpha = pixels[..., :-1], pixels[..., -1:] / np.float32(opaque)
     if pixels.dtype != np.uint8:
@@ -156,7 +239,7 @@ def to_bgr(
         scaled = (np.nan_to_num(pixels.astype(np.float32)) - low) * (255 / (high - low))
         pixels = np.rint(scaled.clip(0, 255)).astype(np.uint8)
     if alpha is not None and alpha.min() < 1:
-        colour = pixels if header and header.premultiplied else pixels * alpha
+        colour = pixels if header and header.fourth == PREMULTIPLIED else pixels * alpha
         pixels = np.rint(colour + 255 * (1 - alpha)).clip(0, 255).astype(np.uint8)
     transpose, flip_x, flip_y = TURNS[header.orientation if header else 1]
     pixels = pixels.swapaxes(0, 1) if transpose else pixels

@@ -17,6 +17,12 @@ def nearest(name: str, choices: Iterable[str], cutoff: float = 0.0) -> str | Non
     return folded[matches[0]] if matches else None
 
 
+def did_you_mean(name: str, choices: Iterable[str]) -> str:
+    """Return a sentence to append that suggests a choice, if one is a likely misspelling."""
+    guess = nearest(name, choices, cutoff=0.6)
+    return "" if guess is None else f" Did you mean {guess!r}?"
+
+
 def match_classes(
     labels: Labels,
     ann_file: str | Path,
