@@ -12,6 +12,7 @@ from mmillume.compat.old_torch import RECENT_TORCH
 from mmillume.errors import UserError
 
 _FUSABLE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
+_RESUMED = {"state", "accumulated"}
 
 
 class GuardedOptimWrapper(OptimWrapper):
@@ -20,15 +21,10 @@ class GuardedOptimWrapper(OptimWrapper):
     def __init__(self, configured: Any, fuse: bool) -> None:
         clipping = dict(getattr(configured, "clip_grad_kwargs", None) or {"max_norm": torch.inf})
         self.max_norm = clipping.pop("max_norm", None)
-        if (
-            type(configured) is not OptimWrapper
-            or configured._accumulative_counts != 1
-            or clipping not in ({}, {"norm_type": 2})
-        ):
+        if type(configured) is not OptimWrapper or clipping not in ({}, {"norm_type": 2}):
             raise UserError(
-                "optim_wrapper takes an optimizer, paramwise_cfg and clip_grad=dict(max_norm=...). "
-                "Set the precision with model.speed, and a larger batch_size in place of "
-                "accumulative_counts."
+                "optim_wrapper takes an optimizer, paramwise_cfg, accumulative_counts and "
+                "clip_grad=dict(max_norm=...). Set the precision with model.speed."
             )
         optimizer = configured.optimizer
         # paramwise_cfg makes a group of each parameter, and each group launches its own kernels.
@@ -38,7 +34,8 @@ class GuardedOptimWrapper(OptimWrapper):
             merged = groups.setdefault(repr(settings), {**settings, "params": []})
             merged["params"] += [p for p in group["params"] if p.requires_grad]
         optimizer.param_groups = [group for group in groups.values() if group["params"]]
-        super().__init__(optimizer)
+        super().__init__(optimizer, configured._accumulative_counts)
+        self._accumulated: list[Tensor] = []
         self.parameters: list[Tensor] = [p for g in optimizer.param_groups for p in g["params"]]
         self.fused = (
             fuse
@@ -62,8 +59,14 @@ class GuardedOptimWrapper(OptimWrapper):
                     if name != "step" and torch.is_tensor(value):
                         state[name] = torch.empty_like(parameter).copy_(value)
 
+    def state_dict(self) -> dict:
+        pending = {"accumulated": self._accumulated} if self._accumulated else {}
+        return super().state_dict() | pending
+
     def load_state_dict(self, state_dict: dict) -> None:
         super().load_state_dict(state_dict)
+        pending = zip(self.parameters, state_dict.get("accumulated", ()))
+        self._accumulated = [torch.empty_like(p).copy_(gradient) for p, gradient in pending]
         self._prepare()
 
     def resume(self, saved: dict) -> bool:
@@ -79,14 +82,31 @@ class GuardedOptimWrapper(OptimWrapper):
         ]
         if sizes[0] != sizes[1] or not numbers <= saved["param_groups"][0].keys():
             return False
-        self.load_state_dict(own | {"state": saved["state"]})
+        self.load_state_dict(own | {key: saved[key] for key in saved.keys() & _RESUMED})
         return True
 
     def step(self, loss: Tensor, gradients: Sequence[Tensor]) -> Tensor:
-        """Apply ``gradients`` unless they or ``loss`` are not finite, and return their norm."""
+        """Apply ``gradients`` unless they or ``loss`` are not finite, and return their norm.
+
+        With ``accumulative_counts``, the mean of that many calls' gradients is applied at once.
+        """
+        norm = _norm(gradients)
+        if self._accumulative_counts == 1 and not self._accumulated:
+            self._apply(loss, gradients, norm)
+            return norm
+        sound, share = (norm + loss).isfinite(), self.scale_loss(torch.ones(())).item()
+        self._accumulated = self._accumulated or list(map(torch.zeros_like, self.parameters))
+        for total, gradient in zip(self._accumulated, gradients):
+            total.add_(torch.where(sound, gradient, 0), alpha=share)
+        self._inner_count += 1
+        if self.should_update():
+            self._apply(loss.new_zeros(()), self._accumulated, _norm(self._accumulated))
+            self._accumulated = []
+        return norm
+
+    def _apply(self, loss: Tensor, gradients: Sequence[Tensor], norm: Tensor) -> None:
         for parameter, gradient in zip(self.parameters, gradients):
             parameter.grad = gradient
-        norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(gradients))))
         broken = ~(norm + loss).isfinite()
         excess = (norm / self.max_norm).clamp(min=1)
         if self.fused:  # the kernel's hooks for loss scaling do both jobs at no cost
@@ -96,7 +116,10 @@ class GuardedOptimWrapper(OptimWrapper):
             torch._foreach_mul_(list(gradients), excess.reciprocal())
             self.optimizer.step()
         self.optimizer.zero_grad()
-        return norm
+
+
+def _norm(gradients: Sequence[Tensor]) -> Tensor:
+    return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(gradients))))
 
 
 @PARAM_SCHEDULERS.register_module()

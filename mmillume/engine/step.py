@@ -1,7 +1,5 @@
 """One training step: forward and backward, as a CUDA graph where possible, then the update."""
 
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -9,47 +7,27 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.dist import all_reduce_params, get_rank
+from mmengine.logging import print_log
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmillume.engine.canvas import Canvas, Canvases
 from mmillume.engine.optimizer import GuardedOptimWrapper
+from mmillume.errors import UserError
 from mmillume.models.batch import Batch
-from mmillume.models.speed import kernel_problem
 from mmillume.ops.boxes import EMPTY, Boxes
-from mmillume.ops.graphs import MAX_GRAPHS, GraphCache
+from mmillume.ops.graphs import GraphCache
+from mmillume.ops.snapshot import Snapshot
 from mmillume.recipe.recipe import Recipe
 
-COMPILE_FROM_STEPS = 15_000
 
+class _Outcome(NamedTuple):
+    """What the forward and backward passes give."""
 
-class Canvas(NamedTuple):
-    """The padded shape of a batch."""
-
-    height: int
-    width: int
-    slots: int
-
-
-class Canvases:
-    """A few shapes to pad batches to, so that varied images need few graphs."""
-
-    LIMIT = MAX_GRAPHS // 2  # each may be captured with and without the teacher
-    MAX_WASTE = 1.25
-
-    def __init__(self) -> None:
-        self.known: list[Canvas] = []
-
-    def fit(self, needed: Canvas) -> Canvas:
-        """A known shape that holds ``needed`` with little waste, or else a new one."""
-        roomy = [known for known in self.known if all(a >= b for a, b in zip(known, needed))]
-        best = min(roomy, key=lambda known: (known.height * known.width, known.slots), default=None)
-        full = len(self.known) >= self.LIMIT
-        most = self.MAX_WASTE * needed.height * needed.width
-        if best is not None and (full or best.height * best.width <= most):
-            return best
-        if not full:
-            self.known.append(needed)
-        return needed
+    names: list[str]
+    loss: Tensor  # on its own, so that larger scalars cannot hide it when a graph is checked
+    values: Tensor
+    gradients: list[Tensor]
 
 
 class TrainingStep:
@@ -57,23 +35,25 @@ class TrainingStep:
 
     Only forward and backward are captured. The exchange between ranks and the optimiser are a few
     kernels outside the graph, so any optimiser and any schedule work as they are.
+
+    When the GPU's memory runs out, the step is undone and taken again: first without graphs, and
+    then in more ``parts``, whose gradients are averaged as those of several ranks would be.
     """
 
     def __init__(self, recipe: Recipe, optimizer: GuardedOptimWrapper, seed: int, max_steps: int):
         self.recipe, self.optimizer, self.seed, self.max_steps = recipe, optimizer, seed, max_steps
         self.model = model = recipe.model
         self.device = model.class_names.device
-        self.graphs = None if model.graph_problem() else GraphCache()
+        self.graphs = GraphCache()
+        self.graphs.problem = model.graph_problem()
+        self.parts = max(1, model.speed.micro_batches)
+        self.rehearses = self.device.type == "cuda" and recipe.teaches(1.0)
         self._keeps_heap = model.speed.prepare_heap(self.device)
         self._canvases = Canvases()
         self._graph_gradients: list[Tensor] = []
         learning = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
         self._statistics = [b for m in learning for b in m.buffers() if b.is_floating_point()]
-        wanted = model.speed.compile
-        wanted = max_steps >= COMPILE_FROM_STEPS if wanted is None else wanted
-        blocks = list(model.neck.blocks) if wanted and not kernel_problem(self.device) else []
-        self._compiled = {block: torch.compile(block.forward, dynamic=False) for block in blocks}
-        self._compiled_for: tuple[int, int] | None = None
+        self._counters = [b for m in learning for b in m.buffers() if not b.is_floating_point()]
 
     def describe(self) -> str:
         """Which parts of the fast path are in use."""
@@ -83,11 +63,9 @@ class TrainingStep:
             "bf16": speed.uses_bf16(self.device),
             "channels-last": speed.channels_last,
             "fused optimiser": self.optimizer.fused,
-            **({"kept heap": self._keeps_heap} if self.device.type == "cpu" else {}),
-            "CUDA graph": self.graphs is not None,
-            "torch.compile": bool(self._compiled),
+            "CUDA graph": not self.graphs.problem,
         }
-        reasons = {"batched heads": heads, "CUDA graph": self.model.graph_problem()}
+        reasons = {"batched heads": heads, "CUDA graph": self.graphs.problem}
         used = [name for name, on in parts.items() if on]
         unused = [n + (f" ({reasons[n]})" if n in reasons else "") for n in parts if n not in used]
         return f"Fast path: {', '.join(used) or 'none'}. Not in use: {', '.join(unused) or 'none'}."
@@ -96,25 +74,71 @@ class TrainingStep:
         """Return the names of the scalars to log, and their values on the device."""
         self._reseed(step)
         progress = step / self.max_steps
-        teach = self.recipe.teaches(progress)
-        before = [statistic.clone() for statistic in self._statistics]
-        batch = self.recipe.prepare(self._upload(data, progress), teach)
-        function = partial(self._gradients, teach)
-        with self._compiled_blocks(batch.images):
-            if self.graphs is None:
-                names, values, gradients = function(batch)
-            else:
-                names, values, gradients = self.graphs.run(function, [batch], teach)
-
+        teach, start = self.recipe.teaches(progress), Snapshot(self._state(), self.device)
+        names, _, values, gradients = self._within_memory(data, progress, teach, start)
         all_reduce_params(
             [values, *gradients, *self._statistics, *self.recipe.statistics()], op="mean"
         )
         norm = self.optimizer.step(values[0], gradients)
-        for statistic, old in zip(self._statistics, before):
+        for statistic, old in zip(self._statistics, start.values):
             statistic.copy_(torch.where((norm + values[0]).isfinite(), statistic, old))
         if self.recipe.average is not None:
             self.recipe.average.update(step, self.max_steps)
-        return [*names, "grad_norm"], torch.cat([values, norm[None]])
+        values = torch.cat([values, norm[None]])
+        del gradients
+        if self.rehearses and not teach:  # meet the teacher's memory now, not a third of the way in
+            self.rehearses, start = False, Snapshot(self._state(), self.device)
+            self._within_memory(data, progress, True, start)
+            start.restore()
+        return [*names, "grad_norm"], values
+
+    def _state(self) -> list[Tensor]:
+        """Every tensor that the forward pass changes."""
+        return [*self._statistics, *self._counters, *self.recipe.statistics()]
+
+    def _within_memory(self, data: dict, progress: float, teach: bool, start: Snapshot) -> _Outcome:
+        labelled = len(data["truth"].labels)
+        most = min(labelled, len(data["sizes"]) - labelled or labelled)
+        while True:
+            try:
+                return self._mean(self._upload(data, progress), teach, min(self.parts, most))
+            except torch.cuda.OutOfMemoryError:
+                pass  # the error holds the failed step's tensors until this block ends
+            self.optimizer.zero_grad()
+            self._graph_gradients = []
+            if not self.graphs.problem:
+                self.graphs.give_up("the GPU's memory ran out")
+            elif self.parts < most:
+                self.parts = min(2 * self.parts, most)
+                print_log(
+                    f"To fit the GPU, each batch is trained in {self.parts} parts.", "current"
+                )
+            else:
+                height, width = data["pixels"].shape[2:]
+                raise UserError(
+                    f"The GPU's memory is too small even for one image of each domain at {width}×"
+                    f"{height}. Free it of other programs, lower PrepareImage's short_side and "
+                    "long_side, or choose a smaller model."
+                )
+            torch.cuda.empty_cache()
+            start.restore()
+
+    def _mean(self, batch: Batch, teach: bool, parts: int) -> _Outcome:
+        if parts == 1:
+            return self._run(batch, teach)
+        totals: list[Tensor] = []
+        for index in range(parts):
+            part = _part(batch, index, parts)
+            names, loss, values, gradients = self._run(part, teach)
+            totals = totals or list(map(torch.zeros_like, [loss, values, *gradients]))
+            share = part.num_source / batch.num_source
+            torch._foreach_add_(totals, [loss, values, *gradients], alpha=share)
+            del gradients
+        return _Outcome(names, totals[0], totals[1], totals[2:])
+
+    def _run(self, batch: Batch, teach: bool) -> _Outcome:
+        batch = self.recipe.prepare(batch, teach)
+        return self.graphs.run(partial(self._gradients, teach), [batch], teach, self._state())
 
     def _reseed(self, step: int) -> None:
         """Make the step's random draws a function of its number, so that a resume repeats them."""
@@ -132,7 +156,7 @@ class TrainingStep:
         height, width = pixels.shape[2:]
         divisor = self.model.data_preprocessor.pad_size_divisor
         canvas = Canvas(height + -height % divisor, width + -width % divisor, labels.shape[1])
-        if self.graphs is not None:
+        if not self.graphs.problem:
             canvas = self._canvases.fit(canvas)
         if spare := canvas.slots - labels.shape[1]:
             xyxy, scores = F.pad(xyxy, (0, 0, 0, spare)), F.pad(scores, (0, spare))
@@ -147,18 +171,10 @@ class TrainingStep:
             in_target=None if in_target is None else in_target.to(self.device, non_blocking=True),
         )
 
-    @contextmanager
-    def _compiled_blocks(self, pixels: Tensor) -> Iterator[None]:
-        """Use the compiled SAFM blocks for the first image shape; each more would cost as much."""
-        shape = (pixels.shape[2], pixels.shape[3])
-        self._compiled_for = self._compiled_for or shape
-        with ExitStack() as stack:
-            for block, forward in self._compiled.items() if shape == self._compiled_for else ():
-                block.forward = forward
-                stack.callback(delattr, block, "forward")
-            yield
-
-    def _gradients(self, teach: bool, batch: Batch) -> tuple[list[str], Tensor, list[Tensor]]:
+    def _gradients(self, teach: bool, batch: Batch) -> _Outcome:
+        self.optimizer.zero_grad()  # of an attempt that failed
+        if self.graphs.problem:
+            self._graph_gradients = []
         scalars = self.recipe.losses(batch, teach)
         scalars["loss"].backward()
         parameters = self.optimizer.parameters
@@ -169,4 +185,20 @@ class TrainingStep:
             if self._graph_gradients:
                 torch._foreach_copy_(self._graph_gradients, gradients)
             gradients = self._graph_gradients = self._graph_gradients or gradients
-        return list(scalars), torch.stack([v.detach().float() for v in scalars.values()]), gradients
+        values = torch.stack([value.detach().float() for value in scalars.values()])
+        return _Outcome(list(scalars), values[0], values, gradients)
+
+
+def _part(batch: Batch, index: int, parts: int) -> Batch:
+    """Every ``parts``-th labelled and unlabelled image of an uploaded batch, from ``index`` on."""
+    some = slice(index, None, parts)
+
+    def pick(values: Tensor) -> Tensor:
+        return torch.cat([values[: batch.num_source][some], values[batch.num_source :][some]])
+
+    return batch._replace(
+        images=pick(batch.images),
+        sizes=pick(batch.sizes),
+        truth=batch.truth.images(some),
+        in_target=None if batch.in_target is None else pick(batch.in_target),
+    )

@@ -1,7 +1,7 @@
 """Which parts of the fast path apply, given the config, the device and the release of torch."""
 
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import InitVar, dataclass
 
 import torch
 
@@ -15,8 +15,7 @@ from mmillume.ops.nms import triton_problem
 class Speed:
     """``model.speed``. Each part is used where it can be, unless it is set to False.
 
-    ``compile`` is None by default: on where the run is long enough to repay it.
-    ``bitmask_nms`` is off by default, as it has not run on a GPU.
+    ``micro_batches`` is the least number of parts that a batch is trained in, to save memory.
     """
 
     bf16: bool = True
@@ -25,8 +24,10 @@ class Speed:
     cpu_kernels: bool = True
     keep_heap: bool = True
     graph: bool = True
-    compile: bool | None = None
-    bitmask_nms: bool = False
+    micro_batches: int = 1
+    # These have no effect, but the configs within older checkpoints may name them.
+    compile: InitVar[object] = None
+    bitmask_nms: InitVar[object] = None
 
     @property
     def memory_format(self) -> torch.memory_format:
@@ -53,7 +54,9 @@ class Speed:
 
 
 def kernel_problem(device: torch.device) -> str | None:
-    """Why neither graphs nor compiled kernels can be used on ``device``, or None if they can."""
+    """Why graphs and their kernels cannot be used on ``device``, or None if they can."""
     if device.type != "cuda":
         return "no GPU"
-    return triton_problem() if RECENT_TORCH else f"torch {torch.__version__} is older than 2.5"
+    return (
+        triton_problem(device) if RECENT_TORCH else f"torch {torch.__version__} is older than 2.5"
+    )

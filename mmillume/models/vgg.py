@@ -3,11 +3,13 @@
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from mmdet.models.roi_heads import Shared2FCBBoxHead
 from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmillume.ops.graphs import GRAPH_KERNELS
+from mmillume.ops.self_check import agree, self_check
 
 
 class _FusedConvReLU(torch.autograd.Function):
@@ -29,6 +31,24 @@ class _FusedConvReLU(torch.autograd.Function):
         )
 
 
+@self_check("VGG's fused convolution")
+def fusion_problem(device: torch.device) -> bool:
+    """Why the fused kernel cannot be used on ``device``, or None if it can. ROCm lacks it."""
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias, upstream = (
+        torch.randn(shape, generator=generator).to(device, torch.bfloat16)
+        for shape in [(2, 19, 38, 64), (64, 3, 3, 64), (64,), (2, 64, 19, 38)]
+    )
+    operands = [x.permute(0, 3, 1, 2), weight.permute(0, 3, 1, 2) / 24, bias]
+    exact = [operand.requires_grad_().float() for operand in operands]
+    fused, plain = _FusedConvReLU.apply(*operands), F.conv2d(exact[0], exact[1], exact[2], 1, 1)
+    # Rounding decides the sign of the smallest outputs, so the gradient takes the fused signs.
+    actual = fused.detach(), *torch.autograd.grad(fused, operands, upstream)
+    through_relu = upstream.float() * (fused > 0)
+    expected = plain.detach().relu(), *torch.autograd.grad(plain, exact, through_relu)
+    return all(agree([found], [wanted]) for found, wanted in zip(actual, expected))
+
+
 class ConvReLU(nn.Conv2d):
     """A 3×3 convolution and its ReLU."""
 
@@ -40,7 +60,8 @@ class ConvReLU(nn.Conv2d):
         nn.init.zeros_(self.get_parameter("bias"))
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.is_cuda and GRAPH_KERNELS.get() and torch.is_autocast_enabled():
+        wanted = x.is_cuda and GRAPH_KERNELS.get() and torch.is_autocast_enabled()
+        if wanted and not fusion_problem(x.device):
             operands = (x, self.weight, self.get_parameter("bias"))
             return _FusedConvReLU.apply(*(operand.bfloat16() for operand in operands))
         return super().forward(x).relu_()

@@ -1,22 +1,23 @@
 """Greedy non-maximum suppression whose result has a fixed size."""
 
-import functools
-
 import torch
 import torchvision
 from torch import Tensor
 
 from mmillume.ops.boxes import EMPTY, Boxes, take
 from mmillume.ops.graphs import GRAPH_KERNELS
+from mmillume.ops.self_check import self_check
+
+# Slots, limit and extent of the self-check: a sparse set, and a crowd that takes two windows.
+_CHECKED = [(3001, 2500, 1000), (17000, 1000, 8)]
 
 
-def nms(candidates: Boxes, iou_threshold: float, limit: int, bitmask: bool = False) -> Boxes:
+def nms(candidates: Boxes, iou_threshold: float, limit: int) -> Boxes:
     """Keep each image's best ``limit`` boxes, best first, and pad with ``EMPTY``.
 
     A box is suppressed by a kept box of the same label that has a higher score (or an equal score
     and an earlier slot) and overlaps it by more than ``iou_threshold``. ``EMPTY`` boxes take no
-    part. A negative ``limit`` keeps all that survive. ``bitmask`` chooses between the Triton
-    kernels, where those are in use.
+    part. A negative ``limit`` keeps all that survive.
     """
     slots = candidates.labels.shape[1]
     present = candidates.labels >= 0
@@ -28,7 +29,6 @@ def nms(candidates: Boxes, iou_threshold: float, limit: int, bitmask: bool = Fal
         present.sum(dim=1),
         float(iou_threshold),
         slots if limit < 0 else min(limit, slots),
-        bitmask,
     )
     found, index = kept >= 0, take(order, kept.clamp(min=0))
     xyxy, labels, scores = (take(field, index) for field in candidates)
@@ -39,32 +39,40 @@ def nms(candidates: Boxes, iou_threshold: float, limit: int, bitmask: bool = Fal
     )
 
 
-@functools.cache
-def triton_problem() -> str | None:
-    """Why the Triton kernel cannot run on this machine's GPU, or None if it can."""
-    try:
-        from mmillume.ops.nms_kernel import suppress
+@self_check("the Triton NMS")
+def triton_problem(device: torch.device) -> bool:
+    """Why the Triton kernels cannot be used on ``device``, or None if they can."""
+    from mmillume.ops import nms_kernel
 
-        ones = torch.ones(1, 1, dtype=torch.long, device="cuda")
-        suppress(torch.ones(1, 1, 4, device="cuda"), ones, ones[0], 0.5, 1)
-    except Exception as error:  # no Triton, no C compiler for its launcher, or too old a GPU
-        return f"Triton does not run here ({type(error).__name__})"
-    return None
+    generator = torch.Generator().manual_seed(0)
+    for slots, limit, extent in _CHECKED:
+        # Whole coordinates, so that no overlap lies within rounding of the threshold.
+        corners = torch.randint(extent, (2, slots, 2), generator=generator)
+        corners += 50 * (torch.arange(slots)[:, None] // 4096)  # late boxes survive too
+        sides = torch.randint(8, 24, (2, slots, 2), generator=generator)
+        xyxy = torch.cat([corners, corners + sides], dim=2).float()
+        problem = xyxy, torch.randint(2, (2, slots), generator=generator), torch.tensor([slots, 70])
+        kept = nms_kernel.suppress(*(part.to(device) for part in problem), 0.5, limit)
+        if not torch.equal(kept.cpu(), _suppress_plainly(*problem, 0.5, limit)):
+            return False
+    return True
 
 
-def _suppress(
-    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int, bitmask: bool
-) -> Tensor:
+def _suppress(xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int) -> Tensor:
     """Indices (N, limit), or -1, of the survivors among each image's first ``counts`` boxes.
 
     The boxes are sorted, best first.
     """
     if GRAPH_KERNELS.get():
-        from mmillume.ops import nms_bitmask, nms_kernel
+        from mmillume.ops import nms_kernel
 
-        kernel = nms_bitmask if bitmask else nms_kernel
-        return kernel.suppress(xyxy, labels, counts, threshold, limit)
+        return nms_kernel.suppress(xyxy, labels, counts, threshold, limit)
+    return _suppress_plainly(xyxy, labels, counts, threshold, limit)
 
+
+def _suppress_plainly(
+    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int
+) -> Tensor:
     kept = labels.new_full((len(labels), limit), -1)
     ranks = -torch.arange(labels.shape[1], device=xyxy.device, dtype=xyxy.dtype)
     for image, count in enumerate(counts.tolist()):
@@ -82,7 +90,7 @@ def _suppress(
 
 
 def _suppress_shape(
-    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int, bitmask: bool
+    xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int
 ) -> Tensor:
     return labels.new_empty(len(labels), limit)
 
@@ -90,8 +98,7 @@ def _suppress_shape(
 # As one operator, its loops stay hidden from tracing and from shape inference.
 _LIBRARY = torch.library.Library("mmillume", "DEF")
 _LIBRARY.define(
-    "suppress(Tensor xyxy, Tensor labels, Tensor counts, float threshold, int limit, bool bitmask)"
-    " -> Tensor"
+    "suppress(Tensor xyxy, Tensor labels, Tensor counts, float threshold, int limit) -> Tensor"
 )
 _LIBRARY.impl("suppress", _suppress, "CompositeExplicitAutograd")
 _LIBRARY.impl("suppress", _suppress_shape, "Meta")

@@ -1,7 +1,7 @@
-"""The Triton kernel behind ``ops.nms``: one program an image, and no matrix of overlaps.
+"""The Triton kernels behind ``ops.nms``.
 
-Candidates go through in blocks, best first. A block is tested against the boxes kept so far and
-then against itself, and the program ends as soon as it has kept enough.
+The whole device writes the overlaps as bits, 64 to a word. One program an image then goes through
+the boxes, best first, and only combines words.
 """
 
 import torch
@@ -9,9 +9,13 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from mmillume.ops.boxes import take
+
+WINDOW = 16384  # boxes that go through at a time, since the bits grow with their square
+
 
 @triton.jit
-def clashes(
+def _clashes(
     xyxy: tl.tensor, labels: tl.tensor, rows: tl.tensor, columns: tl.tensor, threshold: tl.tensor
 ) -> tl.tensor:
     """Whether each box of ``rows`` overlaps each of ``columns`` and has its label."""
@@ -26,65 +30,91 @@ def clashes(
     return (shared > threshold * (areas - shared)) & same
 
 
-@triton.jit(do_not_specialize=["slots", "limit"])
-def _suppress(
+@triton.jit
+def _either(first: tl.tensor, second: tl.tensor) -> tl.tensor:
+    return first | second
+
+
+@triton.jit(do_not_specialize=["slots"])
+def _fill_masks(
     xyxy: tl.tensor,
     labels: tl.tensor,
     counts: tl.tensor,
-    kept: tl.tensor,
+    masks: tl.tensor,
     slots: tl.tensor,
-    limit: tl.tensor,
     threshold: tl.tensor,
-    block: tl.constexpr,
 ) -> None:
-    image = tl.program_id(0)
-    xyxy += image * slots * 4
-    labels += image * slots
+    """Set bit b of ``masks[image, w, i]`` if box i would suppress the later box 64 w + b."""
+    block, word, image = tl.program_id(0), tl.program_id(1), tl.program_id(2).to(tl.int64)
+    if (block <= word) & (word * 64 < tl.load(counts + image)):
+        lanes = tl.arange(0, 64)
+        rows = tl.minimum(block * 64 + lanes, slots - 1)
+        columns = tl.minimum(word * 64 + lanes, slots - 1)
+        hit = _clashes(xyxy + image * slots * 4, labels + image * slots, rows, columns, threshold)
+        hit = hit & (columns[None, :] > rows[:, None])
+        bits = tl.sum(hit.to(tl.int64) << lanes[None, :].to(tl.int64), axis=1)
+        tl.store(masks + (image * tl.num_programs(1) + word) * slots + rows, bits)
+
+
+@triton.jit(do_not_specialize=["slots", "limit"])
+def _scan_masks(
+    masks: tl.tensor, counts: tl.tensor, kept: tl.tensor, slots: tl.tensor, limit: tl.tensor
+) -> None:
+    """Go through the boxes a word at a time, until ``limit`` are kept."""
+    image = tl.program_id(0).to(tl.int64)
+    masks += image * tl.cdiv(slots, 64) * slots
     kept += image * limit
     count = tl.load(counts + image).to(tl.int32)
-    lanes = tl.arange(0, block)
+    lanes, earlier = tl.arange(0, 64), tl.arange(0, 2048)
     start = count * 0
     found = count * 0
     while (start < count) & (found < limit):
-        rows = tl.minimum(start + lanes, count - 1)
-        alive = (start + lanes < count).to(tl.int32)
-        base = count * 0
+        word, rows = masks + start // 64 * slots, start + lanes
+        own = tl.load(word + rows, mask=rows < count, other=0)
+        removed, base = count.to(tl.int64) * 0, count * 0
         while base < found:
-            columns = tl.load(kept + tl.minimum(base + lanes, found - 1))
-            hit = clashes(xyxy, labels, rows, columns, threshold)
-            alive = alive * (1 - tl.max(hit.to(tl.int32), axis=1))
-            base += block
-
-        # Within the block, repeat "suppressed by a better survivor" until nothing changes.
-        better = clashes(xyxy, labels, rows, rows, threshold) & (lanes[None, :] < lanes[:, None])
-        keep = alive
-        changed = tl.sum(alive, axis=0)
-        while changed > 0:
-            survives = alive * (1 - tl.max(tl.where(better, keep[None, :], 0), axis=1))
-            changed = tl.sum((survives != keep).to(tl.int32), axis=0)
-            keep = survives
-
+            known = base + earlier < found
+            better = tl.load(kept + base + earlier, mask=known, other=0)
+            removed |= tl.reduce(tl.load(word + better, mask=known, other=0), 0, _either)
+            base += 2048
+        # Within the word, repeat "suppressed by a better survivor" until nothing changes.
+        gone, before = removed, ~removed
+        while gone != before:
+            before = gone
+            alive = ((gone >> lanes.to(tl.int64)) & 1) == 0
+            gone = removed | tl.reduce(tl.where(alive, own, 0), 0, _either)
+        keep = ((((gone >> lanes.to(tl.int64)) & 1) == 0) & (rows < count)).to(tl.int32)
         places = found + tl.cumsum(keep, axis=0) - 1
         tl.store(kept + places, rows, mask=(keep > 0) & (places < limit))
         found += tl.sum(keep, axis=0)
-        start += block
-        tl.debug_barrier()  # the next block reads what this one stored
+        start += 64
+        tl.debug_barrier()  # the next word reads what this one stored
 
 
 def suppress(xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int) -> Tensor:
     """See ``ops.nms._suppress``."""
+    xyxy, labels = xyxy.float(), labels.int()
+    kept = _launch(xyxy[:, :WINDOW], labels[:, :WINDOW], counts.clamp(max=WINDOW), threshold, limit)
+    for start in range(WINDOW, labels.shape[1], WINDOW):
+        # The survivors so far, then the next boxes; those are not needed once enough are kept.
+        found = (kept >= 0).sum(dim=1)
+        more = torch.where(found < limit, (counts - start).clamp(0, WINDOW), 0)
+        places = torch.arange(min(limit, start) + WINDOW, device=kept.device).expand(len(kept), -1)
+        later = (places - found[:, None] + start).clamp(max=labels.shape[1] - 1)
+        index = torch.where(places < found[:, None], take(kept, places.clamp(max=limit - 1)), later)
+        chosen = _launch(take(xyxy, index), take(labels, index), found + more, threshold, limit)
+        kept = torch.where(chosen >= 0, take(index, chosen.clamp(min=0)), -1)
+    return kept
+
+
+def _launch(xyxy: Tensor, labels: Tensor, counts: Tensor, threshold: float, limit: int) -> Tensor:
     images, slots = labels.shape
+    words = triton.cdiv(slots, 64)
+    masks = torch.empty(images, words, slots, dtype=torch.long, device=xyxy.device)
     kept = torch.full((images, limit), -1, dtype=torch.int32, device=xyxy.device)
     with torch.cuda.device_of(xyxy):
-        _suppress[(images,)](
-            xyxy.float().contiguous(),
-            labels.int().contiguous(),
-            counts,
-            kept,
-            slots,
-            limit,
-            threshold,
-            block=128,
-            num_warps=8,
+        _fill_masks[(words, words, images)](
+            xyxy.contiguous(), labels.contiguous(), counts, masks, slots, threshold
         )
+        _scan_masks[(images,)](masks, counts, kept, slots, limit)
     return kept.long()

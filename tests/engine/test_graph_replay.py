@@ -24,14 +24,15 @@ def weights(model):
     return parameters_to_vector(p.detach().contiguous() for p in model.parameters())
 
 
-@pytest.mark.parametrize("extra", [None, "bitmask_nms", "referee"])
+@pytest.mark.parametrize("extra", [None, "parts", "referee"])
 def test_replayed_steps_equal_eager_steps(tiny_model, tiny_dino, make_step, make_items, extra):
     recipe = dict(RECIPE, referee=dict(weights=tiny_dino) if extra == "referee" else None)
+    speed = dict(micro_batches=2 if extra == "parts" else 1)
     graphed, eager = (
-        make_step(tiny_model(speed=speed).cuda(), max_steps=16, **recipe)
-        for speed in (dict(bitmask_nms=extra == "bitmask_nms"), dict(graph=False))
+        make_step(tiny_model(speed=dict(speed, graph=graph)).cuda(), max_steps=16, **recipe)
+        for graph in (True, False)
     )
-    assert eager.graphs is None
+    assert eager.graphs.problem
     for index in range(16):
         data = pack_batch(make_items(SHAPES[index % 2], objects=index % 5, seed=index))
         before, logs = weights(eager.model), []
@@ -46,7 +47,7 @@ def test_replayed_steps_equal_eager_steps(tiny_model, tiny_dino, make_step, make
         # Rounding must not build up until it changes which boxes are chosen.
         eager.recipe.load_state_dict(graphed.recipe.state_dict())
         eager.recipe.average.model.load_state_dict(graphed.recipe.average.model.state_dict())
-    assert len(graphed.graphs) == 4
+    assert (graphed.graphs.problem, len(graphed.graphs)) == (None, 4)
 
 
 @pytest.mark.parametrize("bf16", [False, True])

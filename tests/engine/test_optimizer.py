@@ -48,10 +48,27 @@ def test_updates_equal_mmengines_without_the_broken_steps(optimizer, fuse, devic
         assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize(
-    "settings", [dict(accumulative_counts=2), dict(clip_grad=dict(type="value", clip_value=1))]
-)
-def test_settings_that_would_be_ignored_are_errors(settings):
+@pytest.mark.parametrize("fuse", [True, False])
+def test_accumulation_equals_mmengines_across_a_resume(fuse):
+    settings = dict(optimizer=OPTIMIZERS[0], clip_grad=dict(max_norm=1), accumulative_counts=3)
+    ours = network()
+    theirs = copy.deepcopy(ours)
+    stock, saved = build_optim_wrapper(theirs, settings), None
+    stock.initialize_count_status(theirs, 0, 8)
+    for index, scale in enumerate([10, 0.1, 1, torch.nan, 1, 0.1, 0.1, 0.2]):
+        guarded = GuardedOptimWrapper(build_optim_wrapper(ours, settings), fuse)
+        assert saved is None or guarded.resume(saved)
+        guarded.initialize_count_status(ours, index, 8)
+        x = torch.randn(2, 3, 6, 6)
+        loss = scale * ours(x).square().mean()
+        guarded.step(loss.detach(), torch.autograd.grad(loss, guarded.parameters))
+        stock.update_params((scale if loss.isfinite() else 0) * theirs(x).square().mean())
+        assert_close(ours.state_dict(), theirs.state_dict(), rtol=1e-4, atol=1e-5)
+        saved = copy.deepcopy(guarded.state_dict())
+
+
+def test_settings_that_would_be_ignored_are_errors():
+    settings = dict(clip_grad=dict(type="value", clip_value=1))
     configured = build_optim_wrapper(network(), dict(optimizer=OPTIMIZERS[0], **settings))
     with pytest.raises(UserError, match="optim_wrapper takes"):
         GuardedOptimWrapper(configured, fuse=True)

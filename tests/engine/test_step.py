@@ -9,7 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten, tree_map_only
 
 from mmillume.datasets.paired import pack_batch
-from mmillume.engine.step import Canvas, Canvases
+from mmillume.engine.canvas import Canvas, Canvases
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, Boxes
 from mmillume.ops.graphs import MAX_GRAPHS, graph_kernels
@@ -27,9 +27,9 @@ class EagerGraphs:
     """Stands in for ``GraphCache``, so that a CPU pads to canvases as a GPU does."""
 
     def __init__(self):
-        self.inputs = []
+        self.inputs, self.problem = [], None
 
-    def run(self, function, inputs, variant):
+    def run(self, function, inputs, variant, state):
         self.inputs.append(inputs)
         return function(*inputs)
 
@@ -57,7 +57,7 @@ def run_without_values(whole_recipe, tiny_model, make_step, make_items):
 @pytest.mark.parametrize("model", [{}, FPN], ids=["single-level", "fpn"])
 @pytest.mark.parametrize("teach", [False, True], ids=["burn-in", "taught"])
 def test_the_step_has_no_data_dependent_shape(run_without_values, model, teach):
-    names, values, _ = run_without_values(teach, **model)
+    names, _, values, _ = run_without_values(teach, **model)
     assert "loss_instance" in names and ("pseudo_loss_cls" in names) == teach
     assert values.shape == (len(names),)
 
@@ -83,13 +83,19 @@ def test_canvases_are_few_and_hold_every_batch():
 def test_a_canvas_is_reused_and_drops_no_box(tiny_model, make_step, make_items):
     step = make_step(tiny_model())
     step.graphs = EagerGraphs()
-    for size, objects in [((64, 160), 40), ((64, 128), 3), ((64, 160), 300)]:
+    for size, objects in [((64, 160), 40), ((64, 128), 3), ((64, 160), 300), ((64, 160), 3)]:
         data = pack_batch(make_items([size] * 2, objects))
         assert step(data, 0)[1].isfinite().all()
         pixels, sizes, (xyxy, labels, _) = step.graphs.inputs[-1][0][:3]
         assert pixels.shape[2:] == (64, 160) and sizes.tolist() == [list(size)] * 2
         assert torch.equal(xyxy[labels != EMPTY], data["truth"].xyxy[0, :objects])
-    assert [batch.truth.labels.shape[1] for (batch,) in step.graphs.inputs] == [128, 128, 512]
+    assert [batch.truth.labels.shape[1] for (batch,) in step.graphs.inputs] == [128, 128, 512, 128]
+
+
+def test_ordinary_batches_never_take_a_crowded_ones_canvas():
+    canvases = Canvases()
+    canvases.fit(Canvas(64, 64, 2048))
+    assert canvases.fit(Canvas(64, 64, 32)).slots == 32
 
 
 def test_the_reversal_follows_the_step(tiny_model, make_step, make_items):

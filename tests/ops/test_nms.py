@@ -37,14 +37,12 @@ def torchvision_survivors(xyxy, labels, scores, threshold):
 class Kernel(NamedTuple):
     device: str
     triton: bool = False
-    bitmask: bool = False
 
 
 @pytest.fixture(
     params=[
         pytest.param(Kernel("cpu"), id="cpu"),
         pytest.param(Kernel("cuda", True), id="cuda", marks=pytest.mark.gpu),
-        pytest.param(Kernel("cuda", True, True), id="cuda-bitmask", marks=pytest.mark.gpu),
     ]
 )
 def kernel(request):
@@ -54,7 +52,7 @@ def kernel(request):
 def nms_with(kernel, boxes, threshold, limit):
     moved = Boxes(*(field.to(kernel.device) for field in boxes))
     with graph_kernels() if kernel.triton else nullcontext():
-        return nms(moved, threshold, limit, kernel.bitmask)
+        return nms(moved, threshold, limit)
 
 
 def check(boxes, threshold, limit, kernel):
@@ -80,8 +78,8 @@ def test_equals_torchvision_on_fractional_boxes(kernel, threshold):
 
 
 @pytest.mark.parametrize("extent", [40, 1000])
-def test_equals_torchvision_on_12000_boxes(kernel, extent):
-    check(crowd(2, 12_000, extent=extent), 0.5, 2000, kernel)
+def test_equals_torchvision_on_20000_boxes(kernel, extent):
+    check(crowd(2, 20_000, extent=extent), 0.5, 2000, kernel)
 
 
 def test_an_image_without_candidates_keeps_none(kernel):
@@ -100,11 +98,11 @@ def test_a_suppressed_box_suppresses_no_other(kernel):
 
 @pytest.mark.gpu
 def test_the_gpu_uses_the_triton_kernel():
-    assert triton_problem() is None
+    assert triton_problem(torch.device("cuda")) is None
 
 
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs Triton")
-@pytest.mark.parametrize("interpret", ["1", "0"], ids=["are right", "compile for an H100"])
+@pytest.mark.parametrize("interpret", ["1", "0"], ids=["are right", "compile for a T4 and an H100"])
 def test_without_a_gpu_the_triton_kernels(interpret, tmp_path):
     # Triton reads this switch when a kernel is defined, so each needs a process of its own.
     settings = {"TRITON_INTERPRET": interpret, "TRITON_CACHE_DIR": str(tmp_path)}
@@ -112,30 +110,32 @@ def test_without_a_gpu_the_triton_kernels(interpret, tmp_path):
 
 
 def interpret_kernels():
+    from mmillume.ops import nms as module
+    from mmillume.ops import nms_kernel
+
     torch.manual_seed(0)
-    for bitmask in (False, True):
-        kernel = Kernel("cpu", True, bitmask)
-        for slots, limit in [(1, 1), (64, -1), (129, 40), (300, 200)]:
+    kernel = Kernel("cpu", True)
+    for nms_kernel.WINDOW in (1024, 100):
+        for slots, limit in [(1, 1), (64, -1), (129, 40), (300, 200), (230, -1)]:
             check(crowd(2, slots, classes=2, extent=40), 0.5, limit, kernel)
-        test_an_image_without_candidates_keeps_none(kernel)
+    test_an_image_without_candidates_keeps_none(kernel)
+    module._CHECKED = [(250, 200, 16)]
+    assert triton_problem(torch.device("cpu")) is None
 
 
 def compile_kernels():
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from mmillume.ops import nms_bitmask, nms_kernel
+    from mmillume.ops import nms_kernel
 
     types = dict(xyxy="*fp32", labels="*i32", counts="*i64", masks="*i64", kept="*i32")
     types |= dict(slots="i32", limit="i32", threshold="fp32")
-    for function, constants in [
-        (nms_kernel._suppress, {"block": 128}),
-        (nms_bitmask._fill_masks, {}),
-        (nms_bitmask._scan_masks, {"room": 2048}),
-    ]:
-        signature = {name: types.get(name, "constexpr") for name in function.arg_names}
-        source = triton.compiler.ASTSource(function, signature, constants)
-        assert triton.compile(source, target=GPUTarget("cuda", 90, 32)).asm["cubin"]
+    for function in (nms_kernel._fill_masks, nms_kernel._scan_masks):
+        signature = {name: types[name] for name in function.arg_names}
+        source = triton.compiler.ASTSource(function, signature, {})
+        for capability in (75, 90):
+            assert triton.compile(source, target=GPUTarget("cuda", capability, 32)).asm["cubin"]
 
 
 if __name__ == "__main__":

@@ -20,8 +20,6 @@ from mmillume.ops.nms import nms
 class BatchedRPNHead(RPNHead):
     """``RPNHead`` with the same arguments, parameters and results."""
 
-    bitmask_nms = False  # for the proposals of training, which are many
-
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         generator, sampler = self.prior_generator, getattr(self, "sampler", None)
@@ -114,6 +112,5 @@ class BatchedRPNHead(RPNHead):
             Boxes(xyxy, torch.where(large, levels, EMPTY), scores.float().sigmoid()),
             settings["nms"]["iou_threshold"],
             settings["max_per_img"],
-            self.bitmask_nms and self.training,
         )
         return kept._replace(labels=kept.labels.clamp(max=0))
