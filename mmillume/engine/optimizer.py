@@ -90,7 +90,7 @@ class GuardedOptimWrapper(OptimWrapper):
 
         With ``accumulative_counts``, the mean of that many calls' gradients is applied at once.
         """
-        norm = _norm(gradients)
+        norm = total_norm(gradients)
         if self._accumulative_counts == 1 and not self._accumulated:
             self._apply(loss, gradients, norm)
             return norm
@@ -100,7 +100,7 @@ class GuardedOptimWrapper(OptimWrapper):
             total.add_(torch.where(sound, gradient, 0), alpha=share)
         self._inner_count += 1
         if self.should_update():
-            self._apply(loss.new_zeros(()), self._accumulated, _norm(self._accumulated))
+            self._apply(loss.new_zeros(()), self._accumulated, total_norm(self._accumulated))
             self._accumulated = []
         return norm
 
@@ -118,7 +118,7 @@ class GuardedOptimWrapper(OptimWrapper):
         self.optimizer.zero_grad()
 
 
-def _norm(gradients: Sequence[Tensor]) -> Tensor:
+def total_norm(gradients: Sequence[Tensor]) -> Tensor:
     return torch.linalg.vector_norm(torch.stack(torch._foreach_norm(list(gradients))))
 
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.nn.functional as F
-from mmengine.dist import all_reduce_params, get_rank
+from mmengine.dist import all_reduce_params, get_rank, get_world_size
 from mmengine.logging import print_log
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmillume.engine.canvas import Canvas, Canvases
-from mmillume.engine.optimizer import GuardedOptimWrapper
+from mmillume.engine.optimizer import GuardedOptimWrapper, total_norm
 from mmillume.errors import UserError
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, Boxes
@@ -48,6 +48,7 @@ class TrainingStep:
         self.graphs.problem = model.graph_problem()
         self.parts = max(1, model.speed.micro_batches)
         self.rehearses = self.device.type == "cuda" and recipe.teaches(1.0)
+        self.finite_here: Tensor | None = None  # this rank's last step, if there are several
         self._keeps_heap = model.speed.prepare_heap(self.device)
         self._canvases = Canvases()
         self._graph_gradients: list[Tensor] = []
@@ -76,6 +77,8 @@ class TrainingStep:
         progress = step / self.max_steps
         teach, start = self.recipe.teaches(progress), Snapshot(self._state(), self.device)
         names, _, values, gradients = self._within_memory(data, progress, teach, start)
+        if get_world_size() > 1:
+            self.finite_here = (values[0] + total_norm(gradients)).isfinite()
         all_reduce_params(
             [values, *gradients, *self._statistics, *self.recipe.statistics()], op="mean"
         )

@@ -22,6 +22,8 @@ from mmillume.ops.roi_align import pyramid_roi_align
 class BatchedRoIHead(StandardRoIHead):
     """``StandardRoIHead`` for boxes, with the same arguments, parameters and results."""
 
+    nms = staticmethod(nms)  # an export replaces it
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         head, layer = self.bbox_head, self.bbox_roi_extractor.roi_layers[0]
@@ -79,7 +81,7 @@ class BatchedRoIHead(StandardRoIHead):
         xyxy = clip(xyxy.expand(-1, -1, classes, -1).flatten(1, 2), sizes)
         found = (scores > self.test_cfg["score_thr"]) & (proposals.labels >= 0)[..., None]
         labels = torch.where(found, torch.arange(classes, device=found.device), EMPTY)
-        return nms(
+        return self.nms(
             Boxes(xyxy, labels.flatten(1), scores.flatten(1)),
             self.test_cfg["nms"]["iou_threshold"],
             self.test_cfg["max_per_img"],

@@ -20,6 +20,8 @@ from mmillume.ops.nms import nms
 class BatchedRPNHead(RPNHead):
     """``RPNHead`` with the same arguments, parameters and results."""
 
+    nms = staticmethod(nms)  # an export replaces it
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         generator, sampler = self.prior_generator, getattr(self, "sampler", None)
@@ -108,7 +110,7 @@ class BatchedRPNHead(RPNHead):
         priors, moves, scores, levels = (torch.cat(field, dim=1) for field in zip(*parts))
         xyxy = clip(self.coder.decode(priors, moves.float()), sizes)
         large = (xyxy[..., 2:] - xyxy[..., :2] > settings.get("min_bbox_size", -1)).all(dim=-1)
-        kept = nms(
+        kept = self.nms(
             Boxes(xyxy, torch.where(large, levels, EMPTY), scores.float().sigmoid()),
             settings["nms"]["iou_threshold"],
             settings["max_per_img"],
