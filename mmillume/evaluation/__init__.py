@@ -1,7 +1,6 @@
-"""Scores of a model, and tables of finished runs."""
+"""Scores of a model, and what its run has logged. Importing this imports no torch."""
 
 from mmillume.evaluation.ap import average_precision
 from mmillume.evaluation.matching import Detections, Truth
-from mmillume.evaluation.metrics import ClassAccuracy, DetectionAP
 
-__all__ = ["ClassAccuracy", "DetectionAP", "Detections", "Truth", "average_precision"]
+__all__ = ["Detections", "Truth", "average_precision"]
