@@ -11,6 +11,7 @@ from mmdet.registry import DATASETS
 from mmillume.datasets.base import Pipeline
 from mmillume.datasets.images import find_files
 from mmillume.datasets.labelled import LabelledImages
+from mmillume.datasets.labels.geometry import settle
 from mmillume.datasets.labels.table import ORDINARY, Labels
 from mmillume.errors import UserError
 
@@ -24,6 +25,8 @@ class ClassFolders(LabelledImages):
     give the target to ``UnlabelledImages``, which makes nothing of folder names.
     """
 
+    locates = False
+
     def __init__(
         self, img_dir: str, classes: Sequence[str], pipeline: Pipeline, **options: Any
     ) -> None:
@@ -31,7 +34,8 @@ class ClassFolders(LabelledImages):
         super().__init__(img_dir, img_dir, classes, pipeline, drop_empty=True, **options)
 
     def _index(self) -> None:
-        self.set_labels(read_class_folders(str(self.img_dir)))
+        root = str(self.img_dir)
+        self.set_labels(settle(read_class_folders(root), root))
 
 
 def read_class_folders(root: str) -> Labels:

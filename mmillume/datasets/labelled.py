@@ -1,6 +1,5 @@
 """Images with boxes, in COCO, VOC or YOLO format."""
 
-import colorsys
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
@@ -8,9 +7,9 @@ import numpy as np
 from mmdet.registry import DATASETS
 
 from mmillume.datasets.base import ImageFiles, Pipeline
+from mmillume.datasets.drawing import make_palette
 from mmillume.datasets.labels import read_labels
-from mmillume.datasets.labels.classes import match_classes
-from mmillume.datasets.labels.geometry import upright_boxes
+from mmillume.datasets.labels.classes import DROPPED, REGION, match_classes
 from mmillume.datasets.labels.table import CROWD, DIFFICULT, Labels
 from mmillume.datasets.transforms import PrepareImage
 from mmillume.errors import UserError
@@ -21,8 +20,9 @@ class LabelledImages(ImageFiles):
     """Labelled images. An item's boxes are half-open x1, y1, x2, y2.
 
     Args:
-        ann_file: A COCO JSON, a folder of VOC XML files, or a YOLO ``data.yaml``.
-        img_dir: The images' folder. A YOLO file names its own.
+        ann_file: One or several sets of COCO, VOC or YOLO labels: files, folders, globs or lists.
+        img_dir: Their images, as a folder, a glob or a list: one for all sets, or one for each.
+            None looks in the format's usual place.
         classes: Class names, in the model's order. They match the labels' in any letter case.
         pipeline: Transforms that load, resize and pack an image.
         test_mode: Give boxes in the original image's pixels, not the resized one's.
@@ -34,18 +34,22 @@ class LabelledImages(ImageFiles):
         ignore_difficult: The same for boxes marked ``difficult``.
         split: The YOLO split: by default 'train', or 'val' in test mode.
         cache: Whether images that are costly to decode are kept on disk, resized.
+        ignore: Names in the labels whose boxes are ignore regions for every class.
+        partial: Let training labels lack some of the classes.
+        trust_labels: Go on even if many labels are clipped, empty or without an image.
 
     Attributes:
         boxes: (M, 4) in the upright original image's pixels, clipped, in the order of the images.
-        labels: (M,) indices into ``classes``.
+        labels: (M,) indices into ``classes``. A box named in ``ignore`` has 0, or in test mode
+            comes once for each class.
         ignored: (M,) whether each box is an ignore region.
         starts: (N + 1,) image ``i`` has the boxes ``starts[i]:starts[i + 1]``.
     """
 
     def __init__(
         self,
-        ann_file: str | None,
-        img_dir: str | None,
+        ann_file: str | Sequence[str] | None,
+        img_dir: str | Sequence[str | None] | None,
         classes: Sequence[str] | None,
         pipeline: Pipeline,
         test_mode: bool = False,
@@ -57,6 +61,9 @@ class LabelledImages(ImageFiles):
         ignore_difficult: bool = True,
         split: str | None = None,
         cache: bool = True,
+        ignore: Sequence[str] | None = None,
+        partial: bool = False,
+        trust_labels: bool = False,
     ) -> None:
         if isinstance(classes, str):
             raise UserError(f"`classes` must be a list of names, such as [{classes!r}].")
@@ -65,6 +72,9 @@ class LabelledImages(ImageFiles):
         self.classes = tuple(classes or ())
         self.test_mode = test_mode
         self.rename = dict(rename or {})
+        self.ignore = [ignore] if isinstance(ignore, str) else list(ignore or ())
+        self.partial = partial
+        self.trust_labels = trust_labels
         self.drop_others = drop_others
         self.drop_empty = drop_empty
         self.ignored_kinds = [CROWD] * ignore_crowd + [DIFFICULT] * ignore_difficult
@@ -80,47 +90,51 @@ class LabelledImages(ImageFiles):
                 f"{'ann_file' if self.ann_file is None else '`classes`'} is not set. "
                 "Set it in the config, or write one with `mmillume new_config`."
             )
-        self.set_labels(read_labels(self.ann_file, self.img_dir, self.split))
+        self.set_labels(read_labels(self.ann_file, self.img_dir, self.split, self.trust_labels))
 
     def set_labels(self, read: Labels) -> None:
-        """Index the labels read from ``ann_file``: match classes, check sizes and clip boxes."""
-        ann_file = str(self.ann_file)
-        if not read.paths:
-            raise UserError(f"{ann_file} lists no images. Give labels with at least one.")
+        """Index what ``read_labels`` gave: match its classes, and drop repeated boxes."""
+        sets = self.ann_file if isinstance(self.ann_file, list | tuple) else [self.ann_file]
+        where = f"{', '.join(map(str, sets)):.300}"
         if not len(read.boxes):
-            raise UserError(f"{ann_file} holds no boxes. Give labels with at least one object.")
+            raise UserError(
+                f"{where} holds no boxes that lie in an image. Give labels with at least one."
+            )
+        need_all = not (self.test_mode or self.partial)
         labels = match_classes(
-            read, ann_file, self.classes, self.rename, self.drop_others, not self.test_mode
+            read, where, self.classes, self.rename, self.ignore, self.drop_others, need_all
         )[read.category]
-        self._set_files(read.paths, read.ids)
-        boxes, turned = upright_boxes(read, self.headers, ann_file)
+        self._set_files(read.paths, read.ids, read.headers)
 
-        clipped = boxes.clip(0, np.tile(self.headers[read.image, :2], 2)).astype(np.float32)
-        filled = (clipped[:, 2:] > clipped[:, :2]).all(1)
-        usable, ignored = filled & (labels >= 0), np.isin(read.kind, self.ignored_kinds)
+        ignored = np.isin(read.kind, self.ignored_kinds) | (labels == REGION)
+        repeated = _repeats(np.column_stack([read.image, labels, ignored, read.boxes.round(2)]))
+        usable = (labels != DROPPED) & ~repeated
         empty = np.bincount(read.image[usable & ~ignored], minlength=len(read.paths)) == 0
         if empty.all():
             raise UserError(
-                f"{ann_file} has no usable box of the classes {self.classes}: all are empty, "
-                "outside their images or ignore regions. Check the labels and `classes`."
+                f"{where} has no usable box of the classes {self.classes}: all are of other "
+                "classes, or ignore regions. Check the labels and `classes`."
             )
         used = ~(empty & self.drop_empty)
         self._select(used)
         keep = np.flatnonzero(usable & used[read.image])
         keep = keep[np.argsort(read.image[keep], kind="stable")]
-        self.boxes, self.labels, self.ignored = clipped[keep], labels[keep], ignored[keep]
+        regions = ignored[keep].sum()
+        # Training takes any ignore region as one for all classes, but scoring goes class by class.
+        copies = np.where(labels[keep] == REGION, len(self.classes) if self.test_mode else 1, 1)
+        keep = np.repeat(keep, copies)
+        copy = np.arange(len(keep)) - np.repeat(np.cumsum(copies) - copies, copies)
+        self.labels = np.where(labels[keep] == REGION, copy, labels[keep])
+        self.boxes, self.ignored = read.boxes[keep], ignored[keep]
         self.starts = np.append(np.searchsorted(read.image[keep], np.flatnonzero(used)), len(keep))
 
-        others = Counter(read.names[category] for category in read.category[labels < 0])
+        others = Counter(read.names[category] for category in read.category[labels == DROPPED])
         counts = {
-            # Rounding in a label file may put a box a hair's breadth outside.
-            "boxes clipped to the image": (abs(clipped - boxes)[keep] > 0.01).any(1).sum(),
-            "empty boxes dropped": (~filled & (labels >= 0)).sum(),
-            f"boxes of other classes dropped ({', '.join(sorted(others))})": others.total(),
-            "ignore regions": self.ignored.sum(),
-            "images with no objects" + ", left out" * self.drop_empty: empty.sum(),
             **read.counts,
-            "images labelled before their EXIF rotation, boxes turned to match": turned,
+            "repeated boxes dropped": (repeated & (labels != DROPPED)).sum(),
+            f"boxes of other classes dropped ({', '.join(sorted(others))})": others.total(),
+            "ignore regions": regions,
+            "images with no objects" + ", left out" * self.drop_empty: empty.sum(),
         }
         self.notes = [f"{what}: {count:,}" for what, count in counts.items() if count]
         self._fully_initialized = True
@@ -157,7 +171,9 @@ class LabelledImages(ImageFiles):
         return self._run(results | truth, self.steps[-1:])
 
 
-def make_palette(count: int) -> list[tuple[int, ...]]:
-    """Return ``count`` RGB colours, with neighbours far apart in hue."""
-    colours = (colorsys.hsv_to_rgb(index * 0.618 % 1, 0.85, 0.95) for index in range(count))
-    return [tuple(round(255 * value) for value in colour) for colour in colours]
+def _repeats(rows: np.ndarray) -> np.ndarray:
+    """Return (M,) whether each row equals an earlier one."""
+    order = np.lexsort(rows.T)
+    repeated = np.zeros(len(rows), bool)
+    repeated[order[1:]] = (np.diff(rows[order], axis=0) == 0).all(1)
+    return repeated

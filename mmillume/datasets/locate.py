@@ -9,6 +9,8 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -149,7 +151,7 @@ class _Index:
 
         Return None if the next two folders are different places, not two names for one.
         """
-        shared = len(os.path.commonprefix([stated[::-1], actual[::-1]]))
+        shared = sum(takewhile(bool, map(eq, reversed(stated), reversed(actual))))
         whole = shared >= len(actual) - self.root_depth
         if shared < min(len(stated), len(actual)):
             theirs, ours = stated[-shared - 1 :], actual[-shared - 1 :]

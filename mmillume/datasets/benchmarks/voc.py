@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from mmillume.datasets.benchmarks.split import Box, Picture, Split, image_size, read_split, require
-from mmillume.datasets.labels.table import read_lines
 from mmillume.datasets.labels.voc import parse_voc
+from mmillume.datasets.text import read_lines
 
 CLASSES = (
     *("aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow"),

@@ -6,8 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from mmillume.datasets.labels.table import Labels, fold
+from mmillume.datasets.labels.table import Labels
+from mmillume.datasets.text import fold
 from mmillume.errors import UserError
+
+DROPPED, REGION = -1, -2
 
 
 def nearest(name: str, choices: Iterable[str], cutoff: float = 0.0) -> str | None:
@@ -28,10 +31,11 @@ def match_classes(
     ann_file: str | Path,
     classes: Sequence[str],
     rename: Mapping[str, str | None],
+    ignore: Sequence[str],
     drop_others: bool,
     need_all: bool,
 ) -> np.ndarray:
-    """Return the index in ``classes`` of each of ``labels.names``, or -1 for a dropped name.
+    """Return for each of ``labels.names`` its index in ``classes``, DROPPED, or REGION if ignored.
 
     ``need_all`` demands that the labels name every class, as training labels must.
     """
@@ -41,30 +45,30 @@ def match_classes(
     for new in filter(None, rename.values()):
         if fold(new) not in index:
             raise UserError(
-                f"`rename` gives {new!r}, which is not in `classes`. "
-                f"Did you mean {nearest(new, classes)!r}?"
+                f"`rename` gives {new!r}, which is not in `classes`.{did_you_mean(new, classes)}"
             )
-    index |= {fold(old): index[fold(new)] if new else -1 for old, new in rename.items()}
-    matched = np.array([index.get(fold(name), -1) for name in labels.names], np.int64)
+    if both := [name for name in ignore if fold(name) in index]:
+        raise UserError(f"{both[0]!r} is in both `classes` and `ignore`. Take it out of one.")
+    index |= {fold(old): index[fold(new)] if new else DROPPED for old, new in rename.items()}
+    index |= dict.fromkeys(map(fold, ignore), REGION)
+    matched = np.array([index.get(fold(name), DROPPED) for name in labels.names], np.int64)
 
     others = [name for name in labels.names if fold(name) not in index]
     for number, name in enumerate(classes):
-        if number in matched:
-            continue
         # Validation labels may lack a class, but not have it under a misspelt name.
-        if need_all or nearest(name, others, cutoff=0.8):
-            guess = nearest(name, others or labels.names)
+        if number not in matched and (need_all or nearest(name, others, cutoff=0.8)):
             raise UserError(
-                f"{ann_file} has no class {name!r}. Did you mean {guess!r}? Correct the name, "
-                f"or give the dataset rename={[(guess, name)]} (new_config: --classes OLD=NEW)."
+                f"{ann_file} has no class {name!r}.{did_you_mean(name, others)} It has "
+                f"{', '.join(labels.names):.200}. Correct the name, or give the dataset "
+                f"rename=[(OLD, {name!r})] (new_config: --classes OLD=NEW)."
             )
     unknown = np.flatnonzero(np.isin(labels.names, others)[labels.category])
     if len(unknown) and not drop_others:
         name = labels.names[labels.category[unknown[0]]]
-        guess = nearest(name, classes)
         raise UserError(
-            f"{labels.origin(labels.image[unknown[0]], ann_file)} has the unknown class {name!r}. "
-            f"Did you mean {guess!r}? Add it to `classes`, or give the dataset "
-            f"rename={[(name, guess)]} or drop_others=True (new_config: --classes)."
+            f"{labels.origins[labels.image[unknown[0]]]} has the unknown class {name!r}."
+            f"{did_you_mean(name, classes)} Add it to `classes`, or give the dataset "
+            f"rename=[({name!r}, NEW)], ignore=[{name!r}] or drop_others=True "
+            "(new_config: --classes, --ignore)."
         )
     return matched

@@ -1,24 +1,19 @@
 """The COCO JSON reader."""
 
 import json
-import os
-from collections import defaultdict
+import math
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from mmillume.datasets.images import find_files
-from mmillume.datasets.labels.table import (
-    CROWD,
-    DIFFICULT,
-    MAX_JSON_MB,
-    ORDINARY,
-    Labels,
-    fold,
-    read_bytes,
-)
+from mmillume.datasets.files import subfolder
+from mmillume.datasets.labels.geometry import turn_box
+from mmillume.datasets.labels.pairing import Images, no_images
+from mmillume.datasets.labels.table import CROWD, DIFFICULT, ORDINARY, Labels
+from mmillume.datasets.locate import IMAGE_FOLDERS, LABEL_FOLDERS
+from mmillume.datasets.text import MAX_JSON_MB, fold, read_bytes
 from mmillume.errors import UserError
 
 _MALFORMED = KeyError, TypeError, ValueError, AttributeError, OverflowError
@@ -32,9 +27,11 @@ class Annotation(NamedTuple):
     y: float
     width: float
     height: float
+    area: float
+    degrees: float  # CVAT's turn about the centre
 
 
-def read_coco(path: str | Path, img_dir: str | Path) -> Labels:
+def read_coco(path: str | Path, images: Images | None) -> Labels:
     """Read boxes. ``iscrowd`` and ``ignore`` mark crowds, and ``difficult`` difficult objects."""
     try:
         data = json.loads(read_bytes(path, MAX_JSON_MB), object_hook=_slim)
@@ -48,45 +45,79 @@ def read_coco(path: str | Path, img_dir: str | Path) -> Labels:
     try:
         names, files, ids, sizes = [], [], [], []
         categories: dict[str, int] = {}
-        images: dict[str, int] = {}
+        numbers: dict[str, int] = {}
         for entry in data["categories"]:
             _number(categories, entry["id"])
             names.append(str(entry["name"]))
         for entry in data["images"]:
-            _number(images, entry["id"])
+            _number(numbers, entry["id"])
             ids.append(entry["id"])
             if not isinstance(entry["file_name"], str):
                 raise ValueError("file_name must be text")
             files.append(entry["file_name"].replace("\\", "/"))
             sizes.append([int(float(entry.get(key) or 0)) for key in ("width", "height")])
-        rows = np.empty((len(data["annotations"]), 7))
+        rows = np.empty((len(data["annotations"]), 9))
         for row, entry in enumerate(data["annotations"]):
             box = entry if isinstance(entry, Annotation) else _pack(entry)
-            image = _look_up(images, box.image_id, "image")
+            image = _look_up(numbers, box.image_id, "image")
             rows[row] = image, _look_up(categories, box.category_id, "category"), *box[2:]
     except _MALFORMED as error:
         problem = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UserError(f"{path}: correct the entry {entry!r:.200}: {problem}.") from None
 
-    rows[:, 5:] += rows[:, 3:5]
-    ids = ids if all(isinstance(id_, int) for id_ in ids) else list(images)
+    images = images or _images_near(Path(path), files)
+    paths = images.require(images.locate(files), files, path)
+    used = np.array(list(paths), np.int64)
+    rows = rows[np.isin(rows[:, 0], used)]
     image_of, category_of, kind_of = rows[:, :3].T.astype(np.int64)
-    size_of = np.array(sizes).reshape(-1, 2)
-    paths = _locate(files, img_dir)
-    return Labels(names, paths, ids, size_of, image_of, category_of, rows[:, 3:], kind_of)
+    boxes, corners = _boxes(rows[:, 3:7], *rows[:, 7:].T)
+    ids = ids if all(isinstance(id_, int) for id_ in ids) else list(numbers)
+    labels = Labels(
+        names,
+        list(paths.values()),
+        [ids[row] for row in paths],
+        np.array(sizes).reshape(-1, 2)[used],
+        np.searchsorted(used, image_of),
+        category_of,
+        boxes,
+        kind_of,
+        [str(path)] * len(paths),
+        form="[x, y, width, height] from the top left corner, in pixels, never as x1, y1, x2, y2",
+        counts={
+            "boxes read as the corners x1, y1, x2, y2, as their `area` shows": corners * len(boxes),
+            "turned boxes replaced by the upright box around them": np.count_nonzero(rows[:, 8]),
+        },
+    )
+    if images.chosen:
+        images.count_unlabelled(labels)
+    return labels
 
 
-def _locate(files: list[str], img_dir: str | Path) -> list[str]:
-    """Return the images' paths. Windows and macOS let names differ in case and Unicode form."""
-    paths = [os.path.join(img_dir, file) for file in files]
-    if missing := [index for index, path in enumerate(paths) if not os.path.exists(path)]:
-        on_disk = defaultdict(list)
-        for file in find_files(img_dir):
-            on_disk[fold(file)].append(os.path.join(img_dir, file))
-        for index in missing:
-            if len(matches := on_disk[fold(os.path.normpath(files[index]))]) == 1:
-                paths[index] = matches[0]
-    return paths
+def _boxes(bbox: np.ndarray, area: np.ndarray, degrees: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return (M, 4) corners, and whether ``bbox`` held corners already, against COCO's rule."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        as_sides = np.isclose(bbox[:, 2:].prod(1), area, 0.01)
+        as_corners = np.isclose((bbox[:, 2:] - bbox[:, :2]).prod(1), area, 0.01)
+        telling = (area > 0) & ~(as_sides & as_corners)
+        ordered = (bbox[:, 2:] >= bbox[:, :2]).all()
+        corners = bool(telling.any() and ordered and as_corners[telling].mean() > 0.9)
+        boxes = bbox.copy() if corners else np.hstack([bbox[:, :2], bbox[:, :2] + bbox[:, 2:]])
+    for row in np.flatnonzero(degrees):
+        boxes[row] = turn_box(tuple(boxes[row]), math.radians(degrees[row]))
+    return boxes, corners
+
+
+def _images_near(path: Path, files: list[str]) -> Images:
+    """Return the images of an export, which are beside its labels or in an ``images`` folder."""
+    folder = path.absolute().parent
+    if files and all((folder / file).is_file() for file in files[:10]):
+        return Images(str(folder))
+    top = folder.parent if fold(folder.name) in LABEL_FOLDERS else folder
+    subset = [fold(path.stem).removeprefix("instances_")]  # CVAT and COCO name it after a folder
+    general = subfolder(top, IMAGE_FOLDERS)
+    if found := (general and subfolder(general, subset)) or subfolder(top, subset) or general:
+        return Images(str(found))
+    raise no_images(path)
 
 
 def _slim(entry: dict) -> dict | Annotation:
@@ -98,11 +129,20 @@ def _slim(entry: dict) -> dict | Annotation:
 
 
 def _pack(entry: dict) -> Annotation:
-    if len(entry["bbox"]) != 4:
+    outlines = entry.get("segmentation")
+    if not entry.get("bbox") and outlines and isinstance(outlines, list):
+        points = np.hstack(outlines).astype(float).reshape(-1, 2)
+        entry = entry | dict(bbox=[*points.min(0), *np.ptp(points, axis=0)])
+    if not isinstance(entry["bbox"], list) or len(entry["bbox"]) != 4:
         raise ValueError("bbox must be [x, y, width, height]")
+    if isinstance(entry.get("attributes"), dict):  # CVAT
+        entry = entry["attributes"] | entry
     crowd = _is_set(entry.get("iscrowd")) or _is_set(entry.get("ignore"))
     kind = DIFFICULT if _is_set(entry.get("difficult")) else CROWD if crowd else ORDINARY
-    return Annotation(entry["image_id"], entry["category_id"], kind, *entry["bbox"])
+    area = entry["area"] if isinstance(entry.get("area"), int | float) else 0
+    if not math.isfinite(degrees := float(entry.get("rotation") or 0)):
+        raise ValueError("its rotation is not a number")
+    return Annotation(entry["image_id"], entry["category_id"], kind, *entry["bbox"], area, degrees)
 
 
 def _key(id_: object) -> str:
