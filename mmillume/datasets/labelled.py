@@ -104,7 +104,7 @@ class LabelledImages(ImageFiles):
         labels = match_classes(
             read, where, self.classes, self.rename, self.ignore, self.drop_others, need_all
         )[read.category]
-        self._set_files(read.paths, read.ids, read.headers)
+        self._set_files(read.paths, read.ids)
 
         ignored = np.isin(read.kind, self.ignored_kinds) | (labels == REGION)
         repeated = _repeats(np.column_stack([read.image, labels, ignored, read.boxes.round(2)]))

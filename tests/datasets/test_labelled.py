@@ -13,7 +13,7 @@ SCENE = {"a.png": ((80, 40), [("cat", BOX), ("dog", (40, 0, 80, 40))])}
 
 
 def named(*names):
-    return {"a.png": ((80, 40), [(name, BOX) for name in names])}
+    return {"a.png": ((80, 40), [(name, (left, 4, 24, 20)) for left, name in enumerate(names)])}
 
 
 def test_boxes_are_resized_for_training_only(write_scene, open_labelled, image_pipeline):
@@ -87,18 +87,26 @@ def test_ignore_regions(options, ignored, write_scene, open_labelled):
 
 @pytest.mark.parametrize("form", ["coco", "voc", "yolo"])
 def test_boxes_are_clipped_and_dropped(form, write_scene, open_labelled, objects_of):
-    boxes = [(-5, 4, 90, 20), (10, 10, 10, 20), (85, 0, 95, 9), (30, 30, 20, 20)]
+    good = [(left, 0, 20, 20) for left in range(9)]
+    boxes = [(-5, 4, 90, 20), (10, 10, 10, 20), (85, 0, 95, 9), (30, 30, 20, 20), *good]
+    kept = [("cat", box) for box in [(0, 4, 80, 20), (20, 20, 30, 30), *good]]
     scene = {"0.png": ((40, 80), []), "a.png": ((80, 40), [("cat", box) for box in boxes])}
     paths = write_scene(scene, form)
+    if form == "voc":  # the corners themselves change places, with their offsets
+        xml = paths[0] / "a.xml"
+        written = "<xmin>31</xmin><ymin>31</ymin><xmax>20</xmax><ymax>20</ymax>"
+        swapped = "<xmin>30</xmin><ymin>30</ymin><xmax>21</xmax><ymax>21</ymax>"
+        xml.write_text(xml.read_text().replace(written, swapped))
     dataset = open_labelled(paths, ["cat"])
-    assert objects_of(dataset) == {"0.png": [], "a.png": [("cat", (0, 4, 80, 20))]}
+    assert objects_of(dataset) == {"0.png": [], "a.png": kept}
     assert dataset.notes == [
         "boxes clipped to the image: 1",
-        "empty boxes dropped: 3",
+        "empty boxes dropped: 2",
+        "boxes drawn from another corner: 1",
         "images with no objects: 1",
     ]
     dataset = open_labelled(paths, ["cat"], drop_empty=True)
-    assert objects_of(dataset) == {"a.png": [("cat", (0, 4, 80, 20))]}
+    assert objects_of(dataset) == {"a.png": kept}
 
 
 @pytest.mark.parametrize("orientation", range(2, 9))

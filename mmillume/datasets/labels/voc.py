@@ -71,7 +71,9 @@ def _parse_object(element: etree._Element) -> VocObject:
         box = turn_box((x - width / 2, y - height / 2, x + width / 2, y + height / 2), angle)
     else:
         x1, y1, x2, y2 = _numbers(element, "bndbox", ("xmin", "ymin", "xmax", "ymax"))
-        box = x1 - (x1 <= x2), y1 - (y1 <= y2), x2 - (x1 > x2), y2 - (y1 > y2)
+        x1, x2 = (x1 - 1, x2) if x1 - 1 <= x2 else (x1, x2 - 1)
+        y1, y2 = (y1 - 1, y2) if y1 - 1 <= y2 else (y1, y2 - 1)
+        box = x1, y1, x2, y2
         if element.find("attributes") is not None:  # CVAT
             degrees = element.findtext("attributes/attribute[name='rotation']/value") or "0"
             box = turn_box(box, math.radians(_number(degrees)))

@@ -150,7 +150,7 @@ def test_yolo_keypoints_and_lost_images(write_scene, open_labelled, objects_of):
     (paths[1] / "b.png").unlink()
     dataset = open_labelled(paths)
     assert objects_of(dataset) == {"a.jpg": [("cat", (20, 10, 60, 30))]}
-    assert dataset.notes == ["label files beside these with no image in this split: 1"]
+    assert dataset.notes == ["label files with no image: 1"]
 
 
 def test_voc_parts_fractions_and_missing_fields(tmp_path):
@@ -162,7 +162,7 @@ def test_voc_parts_fractions_and_missing_fields(tmp_path):
           <bndbox><ymax>50</ymax><xmin>1</xmin><ymin>4.5</ymin><xmax>20</xmax></bndbox>
         </object></annotation>"""
     )
-    assert parse_voc(tmp_path / "a.xml") == (None, [("Person", (0, 3.5, 20, 50), False)], "")
+    assert parse_voc(tmp_path / "a.xml")[:2] == (None, [("Person", (0, 3.5, 20, 50), False)])
 
 
 def test_voc_entities_are_refused(tmp_path):
@@ -181,7 +181,7 @@ def test_voc_finds_images_by_own_name_then_by_filename(write_scene, open_labelle
     (img_dir / "extra.jpg").write_bytes((img_dir / "a.jpg").read_bytes())
     dataset = open_labelled(paths)
     assert objects_of(dataset) == EXPECTED
-    assert dataset.notes == ["images with no label file, left out: 1"]
+    assert dataset.notes == ["images with no labels, left out: 1"]
 
 
 def test_voc_names_repeated_across_folders(write_scene, open_labelled):
@@ -233,9 +233,9 @@ def test_yolo_splits(splits, write_scene, open_labelled, objects_of):
     [
         ("2 0.5 0.5 0.1 0.1", "class 2 is not among"),
         ("0 0.5 0.5 0.1", "expected `class x y"),
-        ("0 0.5 0.5 0.1 0.1 0.9", "expected `class x y"),
+        ("0 0.5 0.5 0.1 0.1 -0.9", "sixth column"),
         ("0 40 20 10 10", "must be fractions"),
-        ("cat 0.5 0.5 0.1 0.1", "'cat'"),
+        ("cat 0.5 0.5 0.1 0.1", "as numbers, not 'cat"),
     ],
 )
 def test_yolo_mistakes(row, message, write_scene, open_labelled):
