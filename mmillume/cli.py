@@ -2,17 +2,32 @@
 
 import argparse
 import ast
+import difflib
+import inspect
+import io
+import os
 import runpy
+import signal
 import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from mmillume import __version__
-from mmillume.errors import UserError
+from mmillume.errors import UserError, one_line
+from mmillume.ops.heap import keep_freed_memory
 from mmillume.paths import TOOLS, find_config
 
 if TYPE_CHECKING:
     from mmengine import Config
+
+
+_MORE_KEYS = (
+    "title",
+    "weights",
+    "activation_checkpointing",
+    "efficient_conv_bn_eval",
+    "model_wrapper_cfg",
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -66,10 +81,23 @@ def main() -> None:
 
 def run_tool(tool: Callable[[], None]) -> None:
     """Call a tool's ``main``, and report a user's mistake as one message."""
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # No file name that a label file spells could be opened, and Python decides this at start.
+        os.execve(
+            sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONUTF8": "1"}
+        )
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    keep_freed_memory()
     try:
         tool()
-    except UserError as error:
+    except (UserError, OSError) as error:
+        if os.environ.get("MMILLUME_TRACEBACK"):
+            raise
         sys.exit(f"error: {error}")
+    except KeyboardInterrupt as stop:
+        print(str(stop) or "Interrupted.", file=sys.stderr)
+        sys.exit(128 + getattr(stop, "signal", signal.SIGINT))
     except ImportError as error:
         if error.name != "cv2" or ".so" not in error.msg:
             raise
@@ -120,15 +148,44 @@ def parse_options(options: list[str]) -> dict:
     return parsed.options
 
 
+def _check_keys(options: dict, config: "Config") -> None:
+    """Refuse a top-level key that nothing reads. Deeper ones fail where they are built."""
+    from mmengine.runner import Runner
+
+    from mmillume.recipe.recipe import Recipe
+
+    known = {*config, *inspect.signature(Runner).parameters, *Recipe.KEYS, *_MORE_KEYS}
+    for key in options:
+        if (first := key.partition(".")[0]) not in known:
+            near = [
+                f" Did you mean {name!r}?" for name in difflib.get_close_matches(first, known, 1)
+            ]
+            raise UserError(f"--cfg-options: the config has no {first!r}.{''.join(near)}")
+
+
 def load_config(args: argparse.Namespace) -> "Config":
     """Read the config that ``args`` names, with its overrides. This imports torch."""
     from mmengine import Config
 
     path = find_config(args.config)
-    config = Config.fromfile(path)
-    config.merge_from_dict(parse_options(args.cfg_options))
+    with one_line():
+        config, options = Config.fromfile(path), parse_options(args.cfg_options)
+        _check_keys(options, config)
+        config.merge_from_dict(options)
     config.launcher = getattr(args, "launcher", "none")
     config.work_dir = (
         getattr(args, "work_dir", None) or config.get("work_dir") or f"work_dirs/{path.stem}"
     )
     return config
+
+
+def build_runner(config: "Config") -> Any:
+    """The runner for a config of ours. This imports torch."""
+    from mmdet.registry import RUNNERS
+
+    if "runner_type" not in config or "model" not in config:
+        raise UserError(
+            f"{config.filename} is not a whole mmillume config. `mmillume new_config` writes one, "
+            "and takes an MMDetection config as --model."
+        )
+    return RUNNERS.build(config)

@@ -1,6 +1,14 @@
 """Train a model from a config."""
 
-from mmillume.cli import Parser, add_config_arguments, add_runner_arguments, load_config, run_tool
+from mmillume.cli import (
+    Parser,
+    add_config_arguments,
+    add_runner_arguments,
+    build_runner,
+    load_config,
+    run_tool,
+)
+from mmillume.errors import one_line
 
 
 def main() -> None:
@@ -14,19 +22,19 @@ def main() -> None:
         metavar="CHECKPOINT",
         help="continue from this checkpoint, or from the latest one in the work folder",
     )
+    parser.add_argument("--weights", help="start from this checkpoint, run folder or hub model")
     parser.add_argument("--seed", type=int, help="random seed (default: the config's)")
     args = parser.parse_args()
 
-    from mmdet.registry import RUNNERS
-
     config = load_config(args)
-    if args.resume == "latest":
-        config.resume = "latest"
-    elif args.resume:
-        config.resume, config.load_from = True, args.resume
+    if args.resume:
+        config.resume = args.resume
+    if args.weights:
+        config.weights = args.weights
     if args.seed is not None:
         config.merge_from_dict({"randomness.seed": args.seed})
-    RUNNERS.build(config).train()
+    with one_line():
+        build_runner(config).train()
 
 
 if __name__ == "__main__":

@@ -20,5 +20,6 @@ log_processor = dict(
 visualizer = dict(type="DetLocalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
 env_cfg = dict(dist_cfg=dict(backend="nccl"))
 randomness = dict(seed=0)
+weights = None  # any detector's, to start from; load_from takes only this model's own
 load_from = None
 resume = False

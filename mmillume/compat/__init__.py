@@ -1,1 +1,5 @@
 """Workarounds for mmcv, MMEngine, mim and older releases of torch."""
+
+from mmillume.compat import startup
+
+startup.install()  # a notebook that was open during the install has not run ``mmillume.pth``

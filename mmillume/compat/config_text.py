@@ -13,4 +13,14 @@ def escape(text: str) -> str:
 
 
 _pretty_text = Config.pretty_text.fget
-Config.pretty_text = property(lambda config: escape(_pretty_text(config)))
+_latest: dict[str, str] = {}  # a run asks for its text four times, and formatting takes a second
+
+
+def _escaped_text(config: Config) -> str:
+    key = repr((config.to_dict(), config._format_python_code))
+    text = _latest.get(key) or escape(_pretty_text(config))
+    _latest.clear()
+    return _latest.setdefault(key, text)
+
+
+Config.pretty_text = property(_escaped_text)

@@ -2,7 +2,7 @@
 
 mmdet's own tools import ``mmcv.ops`` and read the config before any ``custom_imports``, so
 ``mmillume.pth`` calls ``install`` when Python starts. This module uses the standard library
-alone, and does nothing until one of the two modules named below is imported.
+alone, and does nothing until one of the modules named below is imported.
 """
 
 from __future__ import annotations
@@ -27,26 +27,27 @@ class _StandInOperators:
         vars(module)["__getattr__"] = operator
 
 
-class _ConfigPrefix:
-    """Teaches MMEngine's ``Config`` the ``mmillume::`` prefix as soon as it is imported."""
+class _AfterImport:
+    """Amends each module in ``_AMENDED`` as soon as it is imported."""
 
     def find_spec(
         self, name: str, path: list[str] | None = None, target: object = None
     ) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name, path) if name == "mmengine.config.config" else None
+        spec = PathFinder.find_spec(name, path) if name in _AMENDED else None
         if spec is None or spec.loader is None:
             return None
         execute = spec.loader.exec_module
 
         def execute_and_extend(module: ModuleType) -> None:
             execute(module)
-            _resolve_prefix(module)
+            _AMENDED[name](module)
 
         spec.loader.exec_module = execute_and_extend  # type: ignore[method-assign]
         return spec
 
 
 def _resolve_prefix(module: ModuleType) -> None:
+    """Teach MMEngine's ``Config`` the ``mmillume::`` prefix."""
     # MMEngine's own route would stamp a registry scope on every inherited dict. Our parts live in
     # MMDetection's registries, so the path is resolved here and no scope is named.
     upstream = module.Config._get_cfg_path
@@ -62,8 +63,23 @@ def _resolve_prefix(module: ModuleType) -> None:
     module.Config._get_cfg_path = staticmethod(resolve)
 
 
+def _mind_children(module: ModuleType) -> None:
+    """Only the ``mim`` command imports this module, so no application is affected."""
+    import subprocess
+
+    from mmillume.compat.mim_child import check_call
+
+    subprocess.check_call = check_call  # type: ignore[assignment]
+
+
+_AMENDED = {"mmengine.config.config": _resolve_prefix, "mim.cli": _mind_children}
+
+
 def install() -> None:
     """Add both hooks. A second call changes nothing."""
     if not any(isinstance(finder, _StandInOperators) for finder in sys.meta_path):
         sys.meta_path.append(_StandInOperators())
-        sys.meta_path.insert(0, _ConfigPrefix())  # type: ignore[arg-type]
+        sys.meta_path.insert(0, _AfterImport())  # type: ignore[arg-type]
+        # In a notebook that was started before the install, no .pth file has called this.
+        if module := sys.modules.get("mmengine.config.config"):
+            _resolve_prefix(module)

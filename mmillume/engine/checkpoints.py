@@ -1,7 +1,8 @@
 """Checkpoints that hold only tensors and plain values, and are whole or absent."""
 
+import json
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,12 @@ from mmengine.hooks import Hook
 from mmengine.registry import init_default_scope
 
 from mmillume import __version__
+from mmillume.compat.cards import check_card
 from mmillume.compat.config_data import parse_config
 from mmillume.compat.safe_config import safe_config
+from mmillume.engine.work_dir import point_to
 from mmillume.errors import UserError
+from mmillume.outputs import written_by
 from mmillume.paths import atomic_write, find_checkpoint, run_checkpoints
 
 FORMAT_VERSION = 1
@@ -74,11 +78,37 @@ def load_model(
     checkpoint = read_checkpoint(path)
     if config is None:
         config = stored_config(checkpoint, path)
+    else:
+        check_anchors(checkpoint, config, path)
+    check_card(torch.device(device))
     init_default_scope("mmdet")
     model = MODELS.build(config.model)
     model.load_state_dict(checkpoint["state_dict"], strict=False)  # the model checks the keys
     model.meta = checkpoint["meta"]
     return model.to(device).eval(), config
+
+
+def check_anchors(checkpoint: dict, config: Config, origin: object) -> None:
+    """Refuse weights whose boxes are measured from other anchors: their shapes may well fit."""
+    try:
+        saved = parse_config(checkpoint["meta"]["cfg"], origin)["model"]
+    except (KeyError, UserError):  # bare weights say nothing about their anchors
+        return
+    trained = dict(_anchor_settings(saved))
+    for key, value in _anchor_settings(config.model):
+        if trained.get(key, value) != value:
+            raise UserError(
+                f"{origin} was trained with {key}={trained[key]}, but the config has {value}. Use "
+                "the checkpoint's, or start from it with `mmillume new_config --weights`."
+            )
+
+
+def _anchor_settings(settings: Any, prefix: str = "model") -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            yield from _anchor_settings(value, f"{prefix}.{key}")
+        elif prefix.endswith(("anchor_generator", "prior_generator")) and key != "_scope_":
+            yield f"{prefix}.{key}", json.loads(json.dumps(value, default=str))  # tuples as lists
 
 
 def _plain(value: Any) -> Any:
@@ -100,25 +130,33 @@ class SafeCheckpointHook(Hook):
     """Saves every ``interval`` steps and at the end, and only then removes old checkpoints.
 
     The default interval is a fifth of the run, and at most 5,000 steps. A negative
-    ``max_keep_ckpts`` keeps all.
+    ``max_keep_ckpts`` keeps all. The steps in ``at`` are saved as well, and never removed.
     """
 
     priority = "VERY_LOW"
 
-    def __init__(self, interval: int | None = None, max_keep_ckpts: int = 5) -> None:
-        self.interval, self.max_keep_ckpts = interval, max_keep_ckpts
+    def __init__(
+        self, interval: int | None = None, max_keep_ckpts: int = 5, at: Sequence[int] = ()
+    ) -> None:
+        self.interval, self.max_keep_ckpts, self.at = interval, max_keep_ckpts, set(at)
+        self._saved = 0
 
     def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
         step = runner.iter + 1
         interval = self.interval or min(5000, math.ceil(runner.max_iters / 5))
-        if not is_main_process() or (step % interval and step < runner.max_iters):
+        if step % interval == 0 or step == runner.max_iters or step in self.at:
+            self.save(runner, step)
+
+    def save(self, runner: Any, step: int) -> None:
+        """Save the run as it is after ``step``, unless that has been done."""
+        if not is_main_process() or step == self._saved:
             return
-        path = Path(runner.work_dir, f"iter_{step}.pth")
-        runner.save_checkpoint(path.parent, path.name)
-        with atomic_write(path.with_name("last_checkpoint")) as pointer:
-            pointer.write_text(str(path), encoding="utf-8")
+        path, self._saved = Path(runner.work_dir, f"iter_{step}.pth"), step
+        runner.save_checkpoint(path.parent, path.name, {"iter": step})
+        point_to(path)
         runner.logger.info(f"Saved {path}")
         if self.max_keep_ckpts > 0:
-            saved = run_checkpoints(path.parent)
-            for old in saved[: saved.index(path) + 1][: -self.max_keep_ckpts]:
+            saved, chosen = run_checkpoints(path.parent), {f"iter_{n}.pth" for n in self.at}
+            earlier = [old for old in saved[: saved.index(path) + 1] if old.name not in chosen]
+            for old in filter(written_by, earlier[: -self.max_keep_ckpts]):
                 old.unlink()

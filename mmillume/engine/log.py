@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import torch
 from mmdet.registry import HOOKS
+from mmengine.dist import all_gather_object
 from mmengine.hooks import RuntimeInfoHook
 from mmengine.runner import Runner
 from torch import Tensor
@@ -23,6 +24,7 @@ class _Pending(NamedTuple):
     values: Tensor
     arrival: torch.cuda.Event | None
     paths: list[str]
+    finite_here: Tensor | None
 
 
 class StepLog:
@@ -34,12 +36,20 @@ class StepLog:
         self._details: dict[str, list[float]] = defaultdict(list)
         self._skipped = 0
 
-    def add(self, step: int, names: list[str], values: Tensor, paths: list[str]) -> None:
+    def add(
+        self,
+        step: int,
+        names: list[str],
+        values: Tensor,
+        paths: list[str],
+        finite_here: Tensor | None,
+    ) -> None:
+        """``values`` are the ranks' means. ``finite_here`` says whether this rank's were finite."""
         on_host, arrival = values.to("cpu", non_blocking=values.is_cuda), None
         if values.is_cuda:
             arrival = torch.cuda.Event()
             arrival.record()
-        self._pending.append(_Pending(step, names, on_host, arrival, paths))
+        self._pending.append(_Pending(step, names, on_host, arrival, paths, finite_here))
         while len(self._pending) > (2 if values.is_cuda else 0):
             self._read(self._pending.popleft())
 
@@ -68,7 +78,12 @@ class StepLog:
             return
         self._skipped += 1
         broken = [name for name, value in scalars.items() if not math.isfinite(value)]
-        problem = f"{', '.join(broken)} not finite at step {entry.step} on {', '.join(entry.paths)}"
+        # Every rank sees the same means, so all come here for the same step.
+        sound = entry.finite_here is not None and bool(entry.finite_here)
+        ranks = all_gather_object((sound, entry.paths))
+        guilty = [paths for sound, paths in ranks if not sound] or [paths for _, paths in ranks]
+        images = ", ".join(path for paths in guilty for path in paths)
+        problem = f"{', '.join(broken)} not finite at step {entry.step} on {images}"
         if self._skipped >= MAX_SKIPPED_IN_A_ROW:
             raise UserError(
                 f"Stopped after {self._skipped} skipped steps in a row: {problem}. The checkpoints "

@@ -1,40 +1,62 @@
 """MMEngine's runner, with safe checkpoints, exact resume and checks before the first step."""
 
+import copy
 import itertools
 import logging
-import os
-import re
-import tempfile
-import warnings
+import shlex
+import shutil
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from mmdet.registry import RUNNERS
 from mmengine import Config
-from mmengine.dist import barrier, is_distributed, is_main_process
+from mmengine.dist import broadcast_object_list, get_dist_info, is_main_process
+from mmengine.logging import MMLogger
 from mmengine.runner import Runner
 from torch import nn
+from torch.utils.data import DataLoader
 
+from mmillume.compat.cards import check_card
+from mmillume.compat.environment import join_ranks, loading_settings
 from mmillume.datasets.checks import check_data
-from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints, write_checkpoint
+from mmillume.engine import work_dir
+from mmillume.engine.checkpoints import check_anchors, read_checkpoint, write_checkpoint
+from mmillume.engine.loaders import START_METHOD, usable_cores
 from mmillume.engine.optimizer import GuardedOptimWrapper
-from mmillume.errors import UserError
+from mmillume.engine.schedule import check_schedulers
+from mmillume.engine.terminal import (
+    Terminal,
+    describe_scores,
+    library_warnings_logged,
+    worth_logging,
+)
+from mmillume.errors import SHOWN, UserError
+from mmillume.outputs import lock_folder
+from mmillume.paths import find_checkpoint, run_checkpoints
 from mmillume.recipe.recipe import Recipe
 
-_RUN_FILES = re.compile(r"\d{8}_\d{6}|(iter|best)_.*\.pth|last_checkpoint")
 _RUN_NUMBERS = itertools.count(1)
+T = TypeVar("T")
 
 
 @RUNNERS.register_module()
 class UDARunner(Runner):
-    """Runs an ``AdaptiveModel`` with ``UDATrainLoop``."""
+    """Runs an ``AdaptiveModel`` with ``UDATrainLoop``.
 
-    _resume: bool | str  # "latest" takes the folder's last checkpoint even if load_from is set
+    The config's ``resume`` is True for ``load_from`` or else the folder's last checkpoint,
+    "latest" for that checkpoint in any case, or the path of any run's checkpoint.
+    """
+
+    _resume: bool | str | Path
     _load_from: str | None
 
     def __init__(self, *args: Any, experiment_name: str | None = None, **kwargs: Any) -> None:
+        self.metrics: dict[str, Any] = {}  # of the latest validation
         # MMEngine shares one logger and one visualizer among a process's runs of the same name.
         name = f"{experiment_name or 'run'}{next(_RUN_NUMBERS)}"
         super().__init__(*args, experiment_name=name, **kwargs)
@@ -47,41 +69,107 @@ class UDARunner(Runner):
         return runner
 
     def setup_env(self, env_cfg: dict) -> None:
-        # MMEngine's launchers assume a GPU.
-        on_cpu = self.launcher == "pytorch" and not torch.cuda.is_available()
-        if on_cpu and not is_distributed():
-            torch.distributed.init_process_group("gloo")
-        super().setup_env(env_cfg)
+        """As MMEngine's, but it leaves the process's start method, threads and limits alone."""
+        self._start_method = env_cfg.get("mp_cfg", {}).get("mp_start_method", START_METHOD)
+        if self.distributed:
+            join_ranks(self.launcher, env_cfg.get("dist_cfg", {}))
+        if torch.cuda.is_available():
+            check_card(torch.device("cuda"))
+        self._rank, self._world_size = get_dist_info()
+        self._timestamp = _on_first_rank(lambda: work_dir.new_log_folder(Path(self.work_dir)).name)
+
+    def build_logger(self, log_level: int | str = "INFO", **options: Any) -> MMLogger:
+        """``log_level`` is the terminal's. The file always gets what ``INFO`` gives."""
+        self.terminal = Terminal(log_level if self.rank == 0 else logging.ERROR)
+        file = dict(type="FileHandler", encoding="utf-8", errors="backslashreplace")
+        level = min(self.terminal.level, logging.INFO)
+        logger = super().build_logger(level, file_handler_cfg=file, **options)
+        logger.handlers[0] = self.terminal
+        logger.addFilter(worth_logging)
+        return logger
+
+    def build_model(self, model: nn.Module | dict) -> nn.Module:
+        with library_warnings_logged(self.logger):
+            return super().build_model(model)
 
     def wrap_model(self, model_wrapper_cfg: dict | None, model: nn.Module) -> nn.Module:
         """Leave the model unwrapped: ``TrainingStep`` averages gradients outside its graph."""
         return model.to("cuda" if torch.cuda.is_available() else "cpu")
 
+    def build_dataloader(self, dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
+        if isinstance(dataloader, dict) and dataloader.get("num_workers"):
+            dataloader = dict(multiprocessing_context=self._start_method) | dict(dataloader)
+            dataloader["num_workers"] = min(dataloader["num_workers"], usable_cores())
+        return super().build_dataloader(dataloader, *args, **kwargs)
+
     def build_optim_wrapper(self, optim_wrapper: Any) -> GuardedOptimWrapper:
         if isinstance(optim_wrapper, GuardedOptimWrapper):
             return optim_wrapper
-        self.logger.addFilter(_not_about_one_parameter)
         configured = super().build_optim_wrapper(optim_wrapper)
         return GuardedOptimWrapper(configured, self.model.speed.fused_optimizer)
+
+    def build_param_scheduler(self, scheduler: Any) -> list:
+        loop, settings = self.train_loop, [scheduler] if isinstance(scheduler, dict) else scheduler
+        check_schedulers(settings, loop.max_epochs, loop.epoch_length)
+        return super().build_param_scheduler(
+            [dict(each, epoch_length=loop.epoch_length) for each in settings]
+        )
 
     @cached_property
     def recipe(self) -> Recipe:
         """Built at first use, which is after the model has its starting weights."""
         return Recipe(self.model, **{key: self.cfg.get(key) for key in Recipe.KEYS})
 
+    @cached_property
+    def config_text(self) -> str:
+        """The config as it is saved: the whole run, without what concerns this start alone."""
+        config = copy.deepcopy(self.cfg)
+        if config.get("resume") is True:
+            config.load_from = None
+        config.merge_from_dict({"resume": False, "randomness.seed": self.seed})
+        config.train_cfg.pop("stop_at", None)
+        return config.pretty_text
+
     def train(self) -> nn.Module:
-        validation = None if self.val_loop is None else self.val_dataloader.dataset
-        for line in check_data(self.train_dataloader.dataset, validation, self.model.classes):
-            self.logger.info(line)
-        if self._resume == "latest" or (self._resume and self._load_from is None):
-            if saved := run_checkpoints(self.work_dir):
+        with self._running() as stack:
+            try:
+                _on_first_rank(lambda: stack.enter_context(lock_folder(self.work_dir)))
+            except UserError:
+                shutil.rmtree(self.log_dir, ignore_errors=True)  # this start's own
+                raise
+            self._choose_start(work_dir.own_checkpoints(Path(self.work_dir)))
+            validation = None if self.val_loop is None else self.val_dataloader.dataset
+            for line in check_data(self.train_dataloader.dataset, validation, self.model.classes):
+                self.logger.info(line, extra=SHOWN)
+            super().train()
+        for line in describe_scores(self.metrics) if self.metrics else ():
+            self.logger.info(line, extra=SHOWN)
+        for last in run_checkpoints(self.work_dir)[-1:]:
+            self.logger.info(f"The model is {last}", extra=SHOWN)
+        return self.model
+
+    def _choose_start(self, saved: list[Path]) -> None:
+        if self._resume == "latest" or (self._resume is True and self._load_from is None):
+            if saved:
                 self._load_from = str(saved[-1])
             else:  # as a new run would, so from load_from if that is set
                 self._resume = False
-                self.logger.info(f"No checkpoint in {self.work_dir}, so the run starts at step 0.")
+                self.logger.info(f"No checkpoint in {self.work_dir}: starting anew.", extra=SHOWN)
+        elif isinstance(self._resume, str | Path):
+            self._load_from = str(self._resume)
         if self._load_from is not None:
-            self.model.pretrained_weights = None  # the checkpoint would overwrite them
-        return super().train()
+            self._load_from = str(find_checkpoint(self._load_from))
+            if self.cfg.get("weights") and not self._resume:
+                raise UserError("The config sets both `weights` and `load_from`. Keep one of them.")
+        if self._load_from is not None or self.cfg.get("weights"):
+            self.model.skip_pretrained()  # they would be overwritten
+
+    def _init_model_weights(self) -> None:
+        super()._init_model_weights()
+        if self._load_from is None and (weights := self.cfg.get("weights")):
+            from mmillume.engine.start import start_from
+
+            self.logger.info(start_from(self.model, weights, self.cfg.model), extra=SHOWN)
 
     def test(self) -> dict:
         if _unlabelled(self.cfg.get("test_dataloader")):
@@ -89,44 +177,45 @@ class UDARunner(Runner):
                 "There is nothing to score on: set test_dataloader.dataset.ann_file and img_dir. "
                 "Without labels, use `mmillume detect` or `mmillume rank`."
             )
-        found = tuple(self.test_dataloader.dataset.metainfo["classes"])
-        if found != self.model.classes:
-            raise UserError(
-                f"The test set's classes are {list(found)}, but model.classes is "
-                f"{list(self.model.classes)}. Give both the same names in the same order."
-            )
-        return super().test()
+        with self._running():
+            found = tuple(self.test_dataloader.dataset.metainfo["classes"])
+            if found != self.model.classes:
+                raise UserError(
+                    f"The test set's classes are {list(found)}, but model.classes is "
+                    f"{list(self.model.classes)}. Give both the same names in the same order."
+                )
+            self.terminal.shows_all = True  # what is left to log is the progress and the scores
+            return super().test()
+
+    @contextmanager
+    def _running(self) -> Iterator[ExitStack]:
+        with ExitStack() as stack:
+            stack.enter_context(library_warnings_logged(self.logger))
+            stack.enter_context(loading_settings(self.cfg.get("env_cfg", {})))
+            try:
+                yield stack
+            except Exception as error:
+                self.terminal.shows_all = False
+                self.logger.info(traceback.format_exc())
+                if isinstance(error, UserError) and "UserError: " in str(error):  # from a worker
+                    raise UserError(str(error).strip().rpartition("UserError: ")[2]) from None
+                raise
 
     def dump_config(self) -> None:
         """Left to ``claim_work_dir``: a test must not overwrite a run's config."""
 
     def claim_work_dir(self) -> None:
         """Move aside whatever this run would overwrite or be mistaken for, and save the config."""
-        barrier()
-        if not is_main_process():
-            return
-        folder = Path(self.work_dir)
-        for partial in folder.glob(".iter_*.partial"):
-            partial.unlink()
-        copy = folder / Path(self.cfg.filename or "config.py").name
-        if self._resume and self._load_from and Path(self._load_from).parent.samefile(folder):
-            saved, start = run_checkpoints(folder), Path(self._load_from).name
-            names = [path.name for path in saved]
-            old = saved[names.index(start) + 1 :] if start in names else saved
-        else:
-            old = [p for p in folder.iterdir() if _RUN_FILES.fullmatch(p.name)]
-            old.remove(Path(self.log_dir))
-            if copy.exists() and not copy.samefile(self.cfg.filename or os.devnull):
-                old.append(copy)
-        if old:
-            (folder / "earlier").mkdir(exist_ok=True)
-            aside = Path(tempfile.mkdtemp(prefix=f"{self.timestamp}_", dir=folder / "earlier"))
-            aside.chmod(folder.stat().st_mode)
-            for path in old:
-                path.rename(aside / path.name)
-            self.logger.info(f"Moved the files of an earlier run to {aside}.")
-        if not copy.exists():
-            copy.write_text(self.message_hub.get_info("cfg"), encoding="utf-8")
+        resumed = Path(self._load_from) if self._resume and self._load_from else None
+        config, aside = _on_first_rank(
+            lambda: work_dir.claim(Path(self.log_dir), self.cfg, self.config_text, resumed)
+        )
+        self.resume_command = f"`mmillume train {shlex.quote(str(config))} --resume`"
+        if self.distributed:
+            self.resume_command = "the same command with --resume."
+        if aside is not None:
+            self.logger.info(f"Moved the files that this start replaces to {aside}", extra=SHOWN)
+        self.logger.info(f"The log is {self.logger.log_file}", extra=SHOWN)
 
     def save_checkpoint(
         self, out_dir: str | Path, filename: str, meta: dict | None = None, **options: Any
@@ -140,7 +229,7 @@ class UDARunner(Runner):
                 "epoch": 0,
                 "iter": self.iter + 1,
                 "seed": self.seed,
-                "cfg": self.message_hub.get_info("cfg"),
+                "cfg": self.config_text,
                 "dataset_meta": self.train_dataloader.dataset.metainfo,
                 **(meta or {}),
             },
@@ -152,13 +241,15 @@ class UDARunner(Runner):
         write_checkpoint(Path(out_dir, filename), checkpoint)
 
     def load_checkpoint(self, filename: str, **options: Any) -> dict:
-        checkpoint = read_checkpoint(filename)
+        path = find_checkpoint(filename)
+        checkpoint = read_checkpoint(path)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         if classes := checkpoint["meta"].get("dataset_meta", {}).get("classes"):
             self.model.check_classes(classes)
+        check_anchors(checkpoint, self.cfg, path)
         self.model.load_state_dict(checkpoint["state_dict"], strict=False)  # it checks the keys
         self._has_loaded = True
-        self.logger.info(f"Loaded {filename}")
+        self.logger.info(f"Loaded {path}", extra=SHOWN)
         return checkpoint
 
     def resume(self, filename: str, **options: Any) -> None:
@@ -170,25 +261,36 @@ class UDARunner(Runner):
                 f"{filename} lacks the training state of this model, so it cannot be resumed. "
                 "Start a new run from its weights with load_from."
             )
+        meta = checkpoint["meta"]
+        if meta["iter"] > self.max_iters:
+            raise UserError(
+                f"{filename} is from step {meta['iter']:,}, but train_cfg.max_iters is "
+                f"{self.max_iters:,}. Raise that, or resume with the config in the run's folder."
+            )
         self.recipe.load_state_dict(checkpoint["recipe"])
         if not self.optim_wrapper.resume(checkpoint["optimizer"]):
             self.logger.warning(
                 "The checkpoint was trained with another optimiser, so the config's starts without "
-                "momentum. The config saved in the run's folder would continue it exactly."
+                "momentum. The config that it was trained with would continue it exactly."
             )
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Detected call of")  # no optimiser step in between
-            for _ in range(checkpoint["meta"]["iter"]):
-                for scheduler in self.param_schedulers or ():
-                    if not scheduler.by_epoch:
-                        scheduler.step()
-        self._seed, self.train_loop._iter = checkpoint["meta"]["seed"], checkpoint["meta"]["iter"]
-        self.logger.info(f"Resumed after step {self.iter}")
+        self._seed = meta["seed"]
+        self.train_loop.seek(meta["iter"])
+        state = "Resuming" if self.iter < self.max_iters else "The run has already finished,"
+        self.logger.info(f"{state} after step {self.iter:,} of {self.max_iters:,}.", extra=SHOWN)
 
 
-def _not_about_one_parameter(record: logging.LogRecord) -> bool:
-    """``paramwise_cfg`` would log three lines for each parameter."""
-    return not str(record.msg).startswith("paramwise_options")
+def _on_first_rank(action: Callable[[], T]) -> T:
+    """Run ``action`` once. Every rank gets its result, or its ``UserError``."""
+    outcome: list[Any] = [None]
+    if is_main_process():
+        try:
+            outcome = [action()]
+        except UserError as error:
+            outcome = [error]
+    broadcast_object_list(outcome)
+    if isinstance(outcome[0], UserError):
+        raise outcome[0]
+    return outcome[0]
 
 
 def _unlabelled(dataloader: dict | None) -> bool:

@@ -1,9 +1,10 @@
+import re
 from pathlib import Path
 
 import pytest
 import torch
 
-from mmillume.engine import log
+from mmillume.engine import log, terminal
 from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints
 from mmillume.errors import UserError
 
@@ -30,6 +31,29 @@ def test_the_log_shows_progress_losses_and_accuracies(train, tmp_path):
     judges = [f"{kind}_{at}" for kind in ("loss", "acc") for at in ("pixel1", "pixel2", "instance")]
     for name in ("eta", "lr", "loss_rpn_cls", "loss_rpn_bbox", "loss_cls", "loss_bbox", *judges):
         assert f" {name}: " in line
+
+
+def test_the_terminal_gets_the_data_the_progress_and_the_result(
+    train, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setattr(terminal, "_FIRST_LINE_AFTER", 0)
+    text = text_of(train(tmp_path, EVERY_STEP | {"train_cfg.max_iters": 30}))
+    printed = "".join(capsys.readouterr())
+    assert len(printed.splitlines()) < 30 and "WARNING" not in printed
+    for part in (
+        "source: 22 images",
+        r"step 2 of 30, at least \d\d:\d\d left",
+        "AP50: ",
+        "iter_30",
+    ):
+        assert re.search(part, printed)
+    for part in ("System environment", "runner_type", "Hooks will be", "Iter(train)"):
+        assert part in text and part not in printed
+
+
+def test_a_title_gives_the_bar_alone(train, tmp_path, capsys):
+    train(tmp_path, {"train_cfg.max_iters": 1, "title": "Baseline", "log_level": "WARNING"})
+    assert re.fullmatch(r"Baseline: step 1 of 1, took \S+\n", capsys.readouterr().out)
 
 
 def test_runs_in_one_process_keep_their_own_logs(train, logged, tmp_path):

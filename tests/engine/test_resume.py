@@ -1,16 +1,18 @@
+import os
 import resource
 import shutil
 import signal
+import time
+from multiprocessing import active_children
 from pathlib import Path
 
 import pytest
-import torch
 from mmengine import Config
 from torch.testing import assert_close
 
 from mmillume.datasets.paired import PairedDataset
-from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints
-from mmillume.errors import UserError
+from mmillume.engine.checkpoints import read_checkpoint, run_checkpoints, write_checkpoint
+from mmillume.errors import Interrupted, UserError
 from mmillume.paths import CONFIGS
 
 # Every source of randomness and of state: transforms, learning batch norm, and a teacher that
@@ -164,9 +166,9 @@ def test_resuming_a_finished_run_changes_nothing(unbroken, broken, train):
 
 
 def test_resuming_from_an_earlier_checkpoint_keeps_the_later_ones(unbroken, broken, train):
-    (broken / "iter_6.pth").write_text("later")
+    later = shutil.copy(broken / "iter_3.pth", broken / "iter_6.pth").read_bytes()
     train(broken, RESUME | {"load_from": str(broken / "iter_3.pth")})
-    assert [path.read_text() for path in broken.glob("earlier/*/iter_6.pth")] == ["later"]
+    assert [path.read_bytes() for path in broken.glob("earlier/*/iter_6.pth")] == [later]
     assert_same_end(broken, unbroken)
 
 
@@ -192,6 +194,59 @@ def test_a_resume_needs_the_training_state_and_its_recipe(broken, train):
     with pytest.raises(UserError, match="another `average`, `teacher` or"):
         train(broken, RESUME | {"teacher": None})
     weights = read_checkpoint(broken / "iter_3.pth")["state_dict"]
-    torch.save({"state_dict": weights}, broken / "iter_3.pth")
+    write_checkpoint(broken / "iter_3.pth", {"state_dict": weights, "meta": {}})
     with pytest.raises(UserError, match="cannot be resumed"):
         train(broken, RESUME)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_step_and_says_how_to_resume(unbroken, train, tmp_path, number):
+    def send(runner, step, batch):
+        if step == 4:  # as a terminal or Slurm does, to the loader's workers too
+            for process in (*(worker.pid for worker in active_children()), os.getpid()):
+                os.kill(process, number)
+            time.sleep(0.2)
+
+    handler = signal.getsignal(number)
+    with pytest.raises(Interrupted, match=r"step 4 of 6.*config\.py --resume") as stop:
+        train(tmp_path, RUN | {"train_dataloader.num_workers": 1}, send)
+    assert stop.value.signal == number and signal.getsignal(number) is handler
+    assert names(tmp_path) == ["iter_3.pth", "iter_4.pth"] and not active_children()
+    train(tmp_path, RESUME)
+    assert_same_end(tmp_path, unbroken)
+
+
+def test_a_run_stops_and_branches_at_chosen_steps(unbroken, train, tmp_path):
+    hook = {"default_hooks.checkpoint": dict(interval=1, max_keep_ckpts=1, at=[2])}
+    assert train(tmp_path / "a", RUN | hook | {"train_cfg.stop_at": 4}).metrics == {}
+    assert names(tmp_path / "a") == ["iter_2.pth", "iter_4.pth"]
+    assert "stop_at" not in (tmp_path / "a/config.py").read_text()
+    assert "AP50" in train(tmp_path / "b", RUN | {"resume": str(tmp_path / "a")}).metrics
+    assert_same_end(tmp_path / "b", unbroken)
+
+
+def test_the_folder_s_config_follows_a_longer_schedule(train, on_cpu, tmp_path):
+    train(tmp_path, {"train_cfg.max_iters": 1, "randomness.seed": 5})
+    config = Config.fromfile(tmp_path / "config.py")
+    config.merge_from_dict({"resume": True, "randomness.seed": 0})
+    config.train_cfg.update(max_iters=3, stop_at=2)
+    on_cpu(config, "train")
+    saved = Config.fromfile(tmp_path / "config.py")
+    assert (saved.train_cfg.max_iters, saved.randomness.seed, saved.resume) == (3, 5, False)
+    assert len(list(tmp_path.glob("*.py"))) == len(list(tmp_path.glob("earlier/*/config.py"))) == 1
+    with pytest.raises(UserError, match=r"step 2, but train_cfg\.max_iters is 1"):
+        train(tmp_path, {"train_cfg.max_iters": 1, "resume": True})
+
+
+def test_a_scheduler_counts_passes_over_the_source_across_a_resume(train, tmp_path):
+    rates = []
+    settings = {
+        "param_scheduler": [dict(type="MultiStepLR", milestones=[1, 2], gamma=0.5)],
+        "train_dataloader.batch_size": 22,  # the 22 source images take two steps
+        "teacher": None,
+        "resume": True,
+    }
+    for stop in (3, 6):
+        note = lambda runner, *_: rates.extend(runner.optim_wrapper.get_lr()["lr"])  # noqa: E731
+        train(tmp_path, settings | {"train_cfg.stop_at": stop}, note)
+    assert [rate / rates[0] for rate in rates] == [1, 1, 0.5, 0.5, 0.25, 0.25]

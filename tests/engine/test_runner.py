@@ -1,9 +1,14 @@
+import multiprocessing
+import resource
 import runpy
 import shutil
+import signal
 import socket
 import sys
+import warnings
 from pathlib import Path
 
+import cv2
 import pytest
 import torch
 from torch.testing import assert_close
@@ -53,6 +58,50 @@ def test_a_new_run_in_a_used_folder_destroys_nothing(train, tmp_path):
     assert (tmp_path / "notes.txt").exists()
     assert [read_checkpoint(path)["meta"]["seed"] for path in run_checkpoints(tmp_path)] == [1, 1]
     assert "max_iters=2" in (tmp_path / "config.py").read_text()
+
+
+def test_a_new_run_touches_none_of_the_user_s_files(train, tmp_path):
+    (tmp_path / "20240501_093000").mkdir()
+    for name in ("best_model.pth", "20240501_093000/x.log", "config.py", "last_checkpoint"):
+        (tmp_path / name).write_text("mine")
+    before = contents(tmp_path)
+    for _ in range(2):
+        train(tmp_path, {"train_cfg.max_iters": 1})
+    assert before.items() <= contents(tmp_path).items()
+    assert sorted(path.name for path in tmp_path.glob("*.py")) == ["config.py", "config_run.py"]
+    torch.save({"state_dict": {}}, tmp_path / "iter_1.pth")
+    with pytest.raises(UserError, match=r"iter_1\.pth.*did not write it"):
+        train(tmp_path, SHORT)
+
+
+def test_a_second_run_in_a_busy_folder_is_refused(train, tmp_path):
+    def intrude(runner, step, batch):
+        before = set(tmp_path.iterdir())
+        with pytest.raises(UserError, match="Another run is using"):
+            train(tmp_path, SHORT | {"randomness.seed": 2})
+        assert set(tmp_path.iterdir()) == before
+
+    train(tmp_path, {"train_cfg.max_iters": 1}, intrude)
+    assert read_checkpoint(tmp_path)["meta"]["seed"] == 0
+
+
+def test_load_from_takes_a_folder_but_no_other_anchors(train, tmp_path):
+    settings = {"train_cfg.max_iters": 1, "load_from": train(tmp_path / "a", SHORT).work_dir}
+    anchors = "model.rpn_head.anchor_generator.scales"
+    train(tmp_path / "b", settings | {anchors: (1.0, 2.0)})
+    with pytest.raises(UserError, match=r"scales=\[1, 2\], but the config has \[2, 4\]"):
+        train(tmp_path / "c", settings | {anchors: [2, 4]})
+
+
+def test_a_run_leaves_the_process_as_it_was(train, tmp_path, monkeypatch):
+    def state():
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        return cv2.getNumThreads(), limits, warnings.showwarning, signal.getsignal(signal.SIGTERM)
+
+    monkeypatch.setattr(multiprocessing, "set_start_method", lambda *_, **__: pytest.fail("set"))
+    before = state()
+    train(tmp_path, SHORT | {"train_dataloader.num_workers": 1, "env_cfg.resource_limit": 2**30})
+    assert state() == before
 
 
 def test_testing_overwrites_no_file_of_the_run(trained_checkpoint, run_config, on_cpu, tmp_path):
@@ -128,6 +177,8 @@ def test_a_baseline_draws_its_methods_source_images_only(train, tmp_path):
         ({"train_dataloader.batch_size": 3}, "multiple of 2"),
         ({"train_dataloader.sampler.ratio": (1, 0)}, "needs target images"),
         ({"model.classes": ("blue", "red")}, "same order"),
+        ({"param_scheduler": [dict(type="LinearLR", end=500)]}, "counts epochs.*by_epoch=False"),
+        ({"train_cfg.max_iters": 0}, "whole number"),
     ],
 )
 def test_mistakes_stop_the_run_before_it_starts(train, tmp_path, settings, message):
