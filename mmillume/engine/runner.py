@@ -81,7 +81,8 @@ class UDARunner(Runner):
     def build_logger(self, log_level: int | str = "INFO", **options: Any) -> MMLogger:
         """``log_level`` is the terminal's. The file always gets what ``INFO`` gives."""
         self.terminal = Terminal(log_level if self.rank == 0 else logging.ERROR)
-        file = dict(type="FileHandler", encoding="utf-8", errors="backslashreplace")
+        # MMEngine offers no plain handler with an encoding. With no size given, this is one.
+        file = dict(type="RotatingFileHandler", encoding="utf-8", errors="backslashreplace")
         level = min(self.terminal.level, logging.INFO)
         logger = super().build_logger(level, file_handler_cfg=file, **options)
         logger.handlers[0] = self.terminal
