@@ -14,7 +14,7 @@ import numpy as np
 from mmillume.errors import UserError
 from mmillume.paths import atomic_write
 
-_VERSION = 1  # raise it when a file's pixels would change
+_VERSION = 2  # raise it when a file's pixels would change
 _SHARDS = 32  # each folder holds a share of the limit, so a writer lists only a few files
 _IDLE_SECONDS = 3600  # entries used since then stay: evicting them would only thrash
 _SPARE_BYTES = 10 * 10**9  # left free for checkpoints
@@ -24,10 +24,12 @@ class DiskCache:
     """Keeps arrays that are costly to make, in the folder ``name`` of the cache.
 
     ``MMILLUME_CACHE_DIR`` moves the cache and ``MMILLUME_CACHE_GB`` bounds each folder.
-    A full, read-only or damaged cache only costs time.
+    A full, read-only or damaged cache only costs time. With ``mapped``, a kept array comes back
+    read-only, and only the parts of it that are used are read from the disk.
     """
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, mapped: bool = False) -> None:
+        self.mapped = mapped
         home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
         root = os.environ.get("MMILLUME_CACHE_DIR") or Path(home, "mmillume")
         self.folder = Path(root, name)
@@ -42,7 +44,7 @@ class DiskCache:
         digest = hashlib.sha256(repr(key).encode()).hexdigest()[:32]
         entry = self.folder / f"{int(digest, 16) % _SHARDS:02}" / f"{digest}.npy"
         try:
-            array = np.load(entry)
+            array = np.load(entry, mmap_mode="r" if self.mapped else None)
         except (OSError, ValueError, EOFError):
             array = make()
             with suppress(OSError):
@@ -74,8 +76,8 @@ class DiskCache:
 class ImageCache(DiskCache):
     """Keeps the uint8 (H, W, 3) images that one set of ``settings`` makes from files."""
 
-    def __init__(self, settings: str) -> None:
-        super().__init__("resized-images")
+    def __init__(self, settings: str, mapped: bool = False) -> None:
+        super().__init__("resized-images", mapped)
         self.settings = _VERSION, cv2.__version__, settings
 
     def get(self, path: str, make: Callable[[], np.ndarray]) -> np.ndarray:

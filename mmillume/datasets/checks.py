@@ -1,9 +1,7 @@
 """Checks on built datasets, before the first training step."""
 
-import hashlib
 import os
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -16,14 +14,17 @@ from tqdm import tqdm
 from mmillume.datasets.base import ImageFiles
 from mmillume.datasets.images import decode, measure_range, raise_problems
 from mmillume.datasets.labelled import LabelledImages
+from mmillume.datasets.overlap import check_unseen, shared_images
+from mmillume.datasets.paired import labelled_share
 from mmillume.datasets.sheet import draw_sheet
 from mmillume.errors import UserError
 
 _TINY = 8  # pixels after resizing
+_LABELLED = "labelled target"
 
 
 def check_data(paired: Any, val: Any | None, classes: Sequence[str]) -> list[str]:
-    """Return lines that describe the data, or raise ``UserError``. No image is decoded.
+    """Return lines that describe the data, or raise ``UserError``. Few images are decoded.
 
     Our datasets check their own files as they are built. Those of other types only have their
     classes compared with the model's ``classes``.
@@ -42,6 +43,14 @@ def check_data(paired: Any, val: Any | None, classes: Sequence[str]) -> list[str
     for name, dataset in ours.items():
         lines += [f"{name}: {line}" for line in _describe(dataset)]
         _check_depth(name, dataset)
+        if name in ("source", _LABELLED) and dataset.test_mode:
+            raise UserError(f"The {name} dataset has test_mode=True, which is only for scoring.")
+    check_scored(val, named.get(_LABELLED))
+    if _LABELLED in named:
+        lines.append(
+            f"This run uses target labels: {len(named[_LABELLED]):,} images, which are "
+            f"{float(labelled_share(paired.lengths)):.0%} of the labelled images that it draws."
+        )
     sizes = {
         name: (prepare.short_side, prepare.long_side)
         for name, dataset in ours.items()
@@ -60,6 +69,18 @@ def check_data(paired: Any, val: Any | None, classes: Sequence[str]) -> list[str
                 f"One is {same[0]}."
             )
     return lines
+
+
+def check_scored(scored: Any | None, target_labels: Any | None = None) -> None:
+    """Refuse a dataset to score on whose scores would be wrong, before any long work."""
+    if not isinstance(scored, LabelledImages):
+        return
+    if not scored.test_mode:
+        raise UserError("A dataset to score on needs test_mode=True, or its boxes would move.")
+    for _ in range(8 * (len(scored.steps) > 1)):  # loading refuses a step that moves objects
+        scored[0]
+    if isinstance(target_labels, ImageFiles):
+        check_unseen(target_labels, scored)
 
 
 def check_config(config: Config, sheet: str | Path, decode_images: bool = True) -> Iterator[str]:
@@ -82,11 +103,12 @@ def check_config(config: Config, sheet: str | Path, decode_images: bool = True) 
 
 def _name_datasets(paired: Any, val: Any | None) -> dict[str, Any]:
     """Return the source, target and validation datasets that exist, by those names."""
-    named = dict(
-        source=getattr(paired, "source", paired),
-        target=getattr(paired, "target", None),
-        validation=val,
-    )
+    named = {
+        "source": getattr(paired, "source", paired),
+        "target": getattr(paired, "target", None),
+        _LABELLED: getattr(paired, "target_labels", None),
+        "validation": val,
+    }
     return {name: dataset for name, dataset in named.items() if dataset is not None}
 
 
@@ -94,6 +116,9 @@ def _describe(dataset: ImageFiles) -> list[str]:
     count = len(dataset)
     width, height = np.median(dataset.headers[:, :2], axis=0).astype(int)
     lines = [f"{count:,} image{'s' * (count != 1)}, typically {width}x{height}"]
+    if dataset.prepare is not None and (tile := dataset.prepare.tile):
+        across, down = dataset.prepare.window(*dataset.prepare.size(width, height))
+        lines[0] += f", seen in windows of {across}x{down} at {tile:g} times their size"
     if isinstance(dataset, LabelledImages):
         counts = np.bincount(dataset.labels[~dataset.ignored], minlength=len(dataset.classes))
         each = ", ".join(f"{name} {n:,}" for name, n in zip(dataset.classes, counts) if n)
@@ -124,33 +149,6 @@ def intensity_range(dataset: ImageFiles) -> tuple[float, float] | None:
     if not len(deep):
         return None
     return measure_range(decode(dataset.path(index)) for index in deep[:: -(-len(deep) // 50)])
-
-
-def shared_images(first: ImageFiles, second: ImageFiles) -> list[str]:
-    """Return the files of ``second`` that have the same bytes as one of ``first``."""
-    sides = [[dataset.path(i) for i in range(len(dataset))] for dataset in (first, second)]
-    listed_twice = set(sides[0]) & set(sides[1])
-    groups = [[sides[0], [path for path in sides[1] if path not in listed_twice]]]
-    # Each test costs more than the last, and only sees the files that are still alike.
-    tests: list[Callable[[str], Hashable]] = [os.path.getsize, _sample, _digest]
-    for test in tests:
-        split: dict[Hashable, list[list[str]]] = defaultdict(lambda: [[], []])
-        for number, group in enumerate(groups):
-            for side, paths in enumerate(group):
-                for path in paths:
-                    split[number, test(path)][side].append(path)
-        groups = [group for group in split.values() if all(group)]
-    return sorted(listed_twice.union(*(paths for _, paths in groups)))
-
-
-def _sample(path: str) -> int:
-    with open(path, "rb", buffering=0) as file:
-        file.seek(os.fstat(file.fileno()).st_size // 2)
-        return hash(file.read(4096))
-
-
-def _digest(path: str) -> bytes:
-    return hashlib.sha256(Path(path).read_bytes()).digest()
 
 
 def _decode_all(dataset: ImageFiles, name: str) -> None:

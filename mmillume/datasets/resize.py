@@ -19,6 +19,8 @@ class Resize:
         intensity_range: The values that become black and white in images of more than 8 bits.
         tile: For frames that are cut up rather than shrunk: the factor by which every frame is
             resized. The two sides are then those of a window, which the model sees at a time.
+        frame: The usual width and height of the images before resizing. It changes nothing here,
+            and tells ``detect`` at what scale the model has learnt its objects.
     """
 
     def __init__(
@@ -28,6 +30,7 @@ class Resize:
         enlarge: bool = True,
         intensity_range: Sequence[float] | None = None,
         tile: float | None = None,
+        frame: Sequence[int] | None = None,
     ) -> None:
         sides = [short_side] if long_side is None else [short_side, long_side]
         if not all(isinstance(side, Real) and side >= 1 for side in sides):
@@ -43,11 +46,14 @@ class Resize:
                 f"PrepareImage's tile is None, or the factor that resizes a frame before it is "
                 f"cut up: above 0 and at most 8, such as 1.0. It is not {tile!r}."
             )
+        if frame is not None and (np.shape(frame) != (2,) or min(frame) < 1):
+            raise UserError(f"PrepareImage's frame must be (width, height), not {frame}.")
         self.short_side = short_side
         self.long_side = long_side
         self.enlarge = enlarge
         self.intensity_range = intensity_range and tuple(intensity_range)
         self.tile = tile
+        self.frame = frame and tuple(frame)
 
     def scale(self, width: int, height: int) -> float:
         """Return the factor by which an image of this size is resized."""

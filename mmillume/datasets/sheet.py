@@ -3,51 +3,35 @@
 from pathlib import Path
 
 import numpy as np
-from matplotlib import font_manager
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, PngImagePlugin
 
 from mmillume.datasets.base import ImageFiles
-from mmillume.datasets.labelled import LabelledImages
+from mmillume.datasets.drawing import captioned, draw_boxes, grid
+from mmillume.outputs import stamp
 from mmillume.paths import atomic_write
 
-_TILE, _CAPTION, _COLUMNS, _GAP = 360, 20, 4, 6
+_TILE, _COLUMNS, _SAMPLES = 560, 3, 6
 
 
 def draw_sheet(datasets: dict[str, ImageFiles], path: str | Path) -> None:
     """Write a PNG with two rows of samples from each named dataset. Ignore regions are grey."""
-    font = ImageFont.truetype(str(font_manager.findfont("DejaVu Sans")), 12)
     rows = []
     for name, dataset in datasets.items():
-        chosen = np.linspace(0, len(dataset) - 1, min(len(dataset), 2 * _COLUMNS)).astype(int)
-        tiles = [_draw_tile(dataset, index, name, font) for index in chosen]
+        count = min(dataset.windows().sum(), _SAMPLES)
+        chosen = np.linspace(0, len(dataset) - 1, count).round().astype(int)
+        tiles = [_draw_tile(dataset, index, name) for index in chosen]
         rows += [tiles[start : start + _COLUMNS] for start in range(0, len(tiles), _COLUMNS)]
-    tops = np.cumsum([0] + [max(tile.height for tile in row) + _GAP for row in rows]).tolist()
-    sheet = Image.new("RGB", (_COLUMNS * (_TILE + _GAP) + _GAP, tops[-1]), "white")
-    for top, row in zip(tops, rows):
-        for column, tile in enumerate(row):
-            sheet.paste(tile, (_GAP + column * (_TILE + _GAP), top))
+    text = PngImagePlugin.PngInfo()
+    text.add_text("Comment", stamp("check_data"))
     with atomic_write(path) as partial:
-        sheet.save(partial, "PNG")
+        grid(rows).save(partial, "PNG", pnginfo=text)
 
 
-def _draw_tile(
-    dataset: ImageFiles, index: int, name: str, font: ImageFont.FreeTypeFont
-) -> Image.Image:
-    pixels = dataset.read(index)
-    resized = dataset.prepare.resize(pixels) if dataset.prepare else pixels
-    scale = _TILE / max(pixels.shape[:2])
-    size = max(1, round(pixels.shape[1] * scale)), max(1, round(pixels.shape[0] * scale))
-    picture = Image.fromarray(resized[..., ::-1]).resize(size)
-    if isinstance(dataset, LabelledImages):
-        draw, palette = ImageDraw.Draw(picture), dataset.metainfo["palette"]
-        for instance in dataset.get_data_info(index)["instances"]:
-            box, label = [value * scale for value in instance["bbox"]], instance["bbox_label"]
-            colour = "grey" if instance["ignore_flag"] else palette[label]
-            draw.rectangle(box, outline=colour, width=2)
-            corner = box[0] + 3, box[1] + 2
-            text = dataset.classes[label]
-            draw.text(corner, text, "white", font, stroke_width=1, stroke_fill="black")
-    tile = ImageOps.expand(picture, (0, _CAPTION, _TILE - picture.width, 0), "white")
-    caption = f"{name}, {resized.shape[1]}x{resized.shape[0]}: {Path(dataset.path(index)).name}"
-    ImageDraw.Draw(tile).text((0, 3), caption, "black", font)
-    return tile
+def _draw_tile(dataset: ImageFiles, index: int, name: str) -> Image.Image:
+    results = dataset.view(index)
+    image, labels = results["img"], results.get("gt_bboxes_labels", np.empty(0, int))
+    labels = np.where(results.get("gt_ignore_flags", False), -1, labels)
+    classes = dataset.metainfo.get("classes", ())
+    picture = draw_boxes(image, results.get("gt_bboxes", ()), labels, classes, long_side=_TILE)
+    caption = f"{name}, {image.shape[1]}x{image.shape[0]}: {Path(dataset.path(index)).name}"
+    return captioned(picture, caption, _TILE)

@@ -1,32 +1,35 @@
 """The target domain: images with no labels."""
 
 import os
+from collections.abc import Sequence
 
 from mmdet.registry import DATASETS
 
 from mmillume.datasets.base import ImageFiles, Pipeline
-from mmillume.datasets.images import IMAGE_SUFFIXES, find_files
-from mmillume.datasets.labels.table import read_lines
+from mmillume.datasets.files import list_images
+from mmillume.datasets.images import IMAGE_SUFFIXES, UNSUPPORTED_SUFFIXES
+from mmillume.datasets.video import VIDEO_SUFFIXES
+from mmillume.datasets.video_frames import frame_files
 from mmillume.errors import UserError
 
-_UNSUPPORTED = (".avif", ".dcm", ".dng", ".exr", ".gif", ".heic", ".heif", ".jp2", ".jxl")
+_USABLE = IMAGE_SUFFIXES + VIDEO_SUFFIXES
 
 
 @DATASETS.register_module()
 class UnlabelledImages(ImageFiles):
-    """Every image under a folder, at any depth. No label is read.
+    """Images, and a sample of the frames of videos. No label is read.
 
     Args:
-        img_dir: The folder.
+        img_dir: A folder (at any depth), a glob, a list file or one file; or a list of those.
         pipeline: Transforms that load, resize and pack an image.
-        list_file: A text file of paths relative to ``img_dir``, one a line, to use only those.
+        list_file: A text file of paths relative to the folder ``img_dir``, to use only those.
         cache: Whether images that are costly to decode are kept on disk, resized.
         lazy_init: Touch no file until the first use.
     """
 
     def __init__(
         self,
-        img_dir: str | None,
+        img_dir: str | Sequence[str] | None,
         pipeline: Pipeline,
         list_file: str | None = None,
         cache: bool = True,
@@ -37,20 +40,35 @@ class UnlabelledImages(ImageFiles):
         super().__init__(pipeline, cache, lazy_init)
 
     def _index(self) -> None:
-        if self.img_dir is None:
-            raise UserError("The target's img_dir is not set. `mmillume new_config` sets it.")
-        if self.list_file is None:
-            found = find_files(self.img_dir, IMAGE_SUFFIXES + _UNSUPPORTED)
-            names = [name for name in found if name.lower().endswith(IMAGE_SUFFIXES)]
-            if skipped := sorted(set(found) - set(names)):
-                self.notes = [
-                    f"unsupported images left out, such as {skipped[0]}: {len(skipped):,}"
-                ]
-        else:
-            names = [line.replace("\\", "/") for line in read_lines(self.list_file) if line]
-        if not names:
+        found = self._list_files()
+        paths, videos, frames, skipped = [], 0, 0, []
+        for path in found:
+            if path.lower().endswith(VIDEO_SUFFIXES):
+                sampled = frame_files(path)
+                paths += sampled
+                videos, frames = videos + 1, frames + len(sampled)
+            else:
+                (skipped if path.lower().endswith(UNSUPPORTED_SUFFIXES) else paths).append(path)
+        if not paths:
             raise UserError(
-                f"{self.list_file or self.img_dir} holds no images. "
-                f"Give a folder of {', '.join(IMAGE_SUFFIXES)} files."
+                f"{self.list_file or self.img_dir} holds no images that can be read, only such "
+                f"files as {skipped[0]}. Give {', '.join(_USABLE)} files."
             )
-        self._set_files([os.path.join(self.img_dir, name) for name in names], range(len(names)))
+        if videos:
+            self.notes.append(f"frames taken from {videos:,} video{'s' * (videos > 1)}: {frames:,}")
+        if skipped:
+            example = os.path.basename(skipped[0])
+            self.notes.append(f"unsupported images left out, such as {example}: {len(skipped):,}")
+        self._set_files(paths, range(len(paths)))
+
+    def _list_files(self) -> list[str]:
+        if not self.img_dir:
+            raise UserError("The target's img_dir is not set. `mmillume new_config` sets it.")
+        given = self.img_dir if isinstance(self.img_dir, list | tuple) else [self.img_dir]
+        if not all(isinstance(path, str | os.PathLike) for path in [*given, self.list_file or ""]):
+            raise UserError("The target's img_dir and list_file take paths, as text.")
+        if self.list_file is None:
+            return list_images(given, suffixes=_USABLE + UNSUPPORTED_SUFFIXES)
+        if len(given) > 1:
+            raise UserError("With list_file, the target's img_dir is the one folder of its paths.")
+        return list_images(self.list_file, given[0], _USABLE)

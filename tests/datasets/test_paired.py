@@ -13,7 +13,7 @@ from mmillume.ops.boxes import EMPTY, IGNORED
 
 
 def sampler_of(lengths, ratio=(1, 1), seed=0):
-    return PairedSampler(SimpleNamespace(lengths=lengths), ratio, seed)
+    return PairedSampler(SimpleNamespace(lengths=(*lengths, 0)[:3]), ratio, seed)
 
 
 def items(sampler, count):
@@ -57,10 +57,11 @@ def test_ranks_deal_out_one_stream(lengths, monkeypatch):
         assert (share[::2], share[1::2]) == (whole[::2][rank::3], whole[1::2][rank::3])
 
 
+@pytest.mark.parametrize("lengths", [(7, 4), (40, 4, 13)])
 @pytest.mark.parametrize("ranks", [(0, 1), (2, 3)])
-def test_seeking_equals_skipping(ranks, monkeypatch):
+def test_seeking_equals_skipping(ranks, lengths, monkeypatch):
     monkeypatch.setattr(paired, "get_dist_info", lambda: ranks)
-    sampler = sampler_of((7, 4), (2, 3))
+    sampler = sampler_of(lengths, (2, 3))
     stream = list(islice(sampler, 80))
     for position in range(60):
         sampler.seek(position)
@@ -113,3 +114,46 @@ def test_packing_drops_no_box(make_items, objects):
     assert torch.equal(labels[labels >= 0], sample.gt_instances.labels)
     assert torch.equal(xyxy[labels == IGNORED], region)
     assert (labels[objects + 1 :] == EMPTY).all()
+
+
+@pytest.mark.parametrize(
+    ("lengths", "share"), [((800, 9, 20), 1 / 3), ((800, 9, 200), 1 / 2), ((10, 9, 30), 3 / 4)]
+)
+def test_labelled_target_images_take_their_share_of_the_labelled_draws(lengths, share):
+    drawn = np.array(items(sampler_of(lengths), 1200))
+    assert ((drawn[1::2] >= lengths[0]) & (drawn[1::2] < sum(lengths[:2]))).all()
+    theirs = drawn[::2][drawn[::2] >= sum(lengths[:2])]
+    assert len(theirs) == 600 * share and len(set(theirs)) == lengths[2]
+    baseline = np.array(items(sampler_of((lengths[0], 0, lengths[2]), (1, 0)), 600))
+    assert np.array_equal(baseline + lengths[1] * (baseline >= lengths[0]), drawn[::2])
+
+
+def test_labelled_target_images_keep_their_labels_and_their_domain(make_items):
+    dataset = PairedDataset(make_items(), make_items(seed=1), make_items(seed=2))
+    data = pack_batch([dataset[index] for index in (0, 4, 8, 5)])
+    assert data["in_target"].tolist() == [False, True, True, True]
+    expected = make_items(seed=2)[0]
+    assert torch.equal(data["pixels"][1], expected["inputs"])
+    assert torch.equal(
+        data["truth"].xyxy[1:, :3], expected["data_samples"].gt_instances.bboxes[None]
+    )
+    assert pack_batch([dataset[0]])["in_target"].tolist() == [False]
+    assert "in_target" not in pack_batch([PairedDataset(make_items())[0]])
+
+
+@pytest.mark.parametrize(
+    ("parts", "message"),
+    [
+        (dict(source=None), r"dataset\.source must be a dataset.*not None"),
+        (dict(source="day.json"), "not 'day.json'"),
+        (dict(source=[dict(type="LabelledImages")]), "source must be a dataset"),
+        (dict(target=dict(img_dir="night")), r"dataset\.target must be a dataset"),
+        (dict(target=dict(type="Unlabeled")), "no dataset of the type 'Unlabeled'"),
+        (dict(target=dict(type="UnlabelledImages", img_dir="a", pipeline=[], x=1)), "argument 'x'"),
+        (dict(target=dict(type="UnlabelledImages", img_dir=3, pipeline=[])), "take paths"),
+        (dict(target=dict(type="UnlabelledImages", img_dir="a", pipeline=None)), "list of transf"),
+    ],
+)
+def test_a_mistake_in_the_config_is_named(parts, message, make_items):
+    with pytest.raises(UserError, match=message):
+        PairedDataset(**dict(source=make_items()) | parts)
