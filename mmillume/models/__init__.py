@@ -6,6 +6,8 @@ from mmillume.models.classifier import UDAClassifier
 from mmillume.models.detector import UDADetector
 from mmillume.models.fusion import DinoResNet
 from mmillume.models.safm import SAFM, SAFMNeck
+from mmillume.models.stock_detector import UDAStockDetector
+from mmillume.models.timm_backbone import TimmBackbone
 from mmillume.models.vgg import VGG16, VGGBBoxHead
 
 __all__ = [
@@ -15,7 +17,9 @@ __all__ = [
     "AdaptiveModel",
     "DinoResNet",
     "SAFMNeck",
+    "TimmBackbone",
     "UDAClassifier",
     "UDADetector",
+    "UDAStockDetector",
     "VGGBBoxHead",
 ]

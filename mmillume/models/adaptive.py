@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from mmillume.errors import UserError
 from mmillume.models.alignment import DomainDiscriminator, Reversal, Verdict
 from mmillume.models.batch import Batch
+from mmillume.models.class_rows import Rows, find_rows
 from mmillume.models.pretrained import load_pretrained
 from mmillume.models.safm import SAFMNeck
 from mmillume.models.speed import Speed, kernel_problem
@@ -72,6 +73,14 @@ class AdaptiveModel(BaseModel):
     def batch_loss(self, batch: Batch) -> dict[str, Tensor]:
         """Scalars to log; those with "loss" in their name are summed and minimised."""
         raise NotImplementedError
+
+    def class_layers(self, count: int) -> nn.Module:
+        """At least the layers that the classes shape, under their names, for ``count`` classes."""
+        raise NotImplementedError
+
+    def class_rows(self) -> dict[str, Rows]:
+        """Where the classes lie in each entry of the state dict that they shape."""
+        return find_rows(self.class_layers)
 
     def pretrained_parts(self) -> list[nn.Module]:
         """The modules that start from ImageNet weights."""

@@ -3,7 +3,10 @@
 import re
 from collections.abc import Sequence
 
+from typing import Any
+
 import torch
+import torch.nn.functional as F
 from mmdet.models.detectors import BaseDetector
 from mmdet.structures import DetDataSample
 from mmengine.logging import MessageHub
@@ -11,6 +14,7 @@ from mmengine.structures import InstanceData
 from torch import Tensor
 
 from mmillume.datasets.paired import TARGET, pack_labels
+from mmillume.evaluation.tiles import detect_in_tiles
 from mmillume.models.adaptive import AdaptiveModel
 from mmillume.models.batch import Batch, image_sizes, to_instances
 from mmillume.ops.boxes import Boxes
@@ -132,18 +136,37 @@ class AdaptiveDetector(AdaptiveModel, BaseDetector):
         """Add ``pred_instances`` to each sample; they do not depend on the rest of the batch."""
         divisor = self.data_preprocessor.pad_size_divisor
         shapes = [[n + -n % divisor for n in sample.img_shape[:2]] for sample in batch_data_samples]
+        tiled = any(sample.get("window") for sample in batch_data_samples)
         # Convolutions see padding, so images that would get more of it than alone run alone.
         # So do all on a CPU, where one image's maps stay in the cache and a batch's do not.
-        together = batch_inputs.is_cuda and shapes.count(shapes[0]) == len(shapes)
-        step = len(shapes) if together else 1
-        sizes = image_sizes(batch_data_samples, batch_inputs.device)
-        parts = [
-            self.infer(batch_inputs[i : i + step, :, :height, :width], sizes[i : i + step])
-            for i, (height, width) in list(enumerate(shapes))[::step]
-        ]
-        results: list[InstanceData] = [found for part in parts for found in to_instances(part)]
+        if batch_inputs.is_cuda and not tiled and shapes.count(shapes[0]) == len(shapes):
+            sizes = image_sizes(batch_data_samples, batch_inputs.device)
+            results = to_instances(self.infer(batch_inputs[..., : shapes[0][0], : shapes[0][1]], sizes))
+        else:
+            results = list(map(self._predict_frame, batch_inputs, batch_data_samples))
         if rescale:
             factors = torch.tensor([[*sample.scale_factor] * 2 for sample in batch_data_samples])
             for found, factor in zip(results, factors.float().to(batch_inputs.device)):
                 found.bboxes.div_(factor)
         return self.add_pred_to_datasample(batch_data_samples, results)
+
+    def _predict_frame(self, padded: Tensor, sample: DetDataSample) -> InstanceData:
+        """The detections in one image (3, H, W), window by window if the sample asks for that."""
+        height, width = sample.img_shape[:2]
+        settings = self.data_preprocessor
+
+        def look(rows: slice, columns: slice) -> InstanceData:
+            crop = padded[None, :, rows, columns]
+            sizes = torch.tensor([crop.shape[2:]], device=crop.device)
+            below, beside = (-side % settings.pad_size_divisor for side in crop.shape[2:])
+            crop = F.pad(crop, (0, beside, 0, below), value=settings.pad_value)
+            return to_instances(self.infer(crop, sizes))[0]
+
+        def arrays(rows: slice, columns: slice) -> Sequence[Any]:
+            found = look(rows, columns).cpu().numpy()
+            return found.bboxes, found.labels, found.scores
+
+        if not (window := sample.get("window")):
+            return look(slice(height), slice(width))
+        fields = map(torch.from_numpy, detect_in_tiles(arrays, (width, height), window))
+        return InstanceData(**dict(zip(("bboxes", "labels", "scores"), fields))).to(padded.device)

@@ -45,6 +45,9 @@ class UDAClassifier(AdaptiveModel):
         self.head = nn.Linear(hidden, len(classes))
         self.set_up(classes, hidden, **adaptation)
 
+    def class_layers(self, count: int) -> nn.Module:
+        return nn.ModuleDict({"head": nn.Linear(self.head.in_features, count)})
+
     def embed_images(
         self, images: Tensor, sizes: Tensor, strength: Tensor | None = None
     ) -> tuple[Tensor, list[Verdict]]:

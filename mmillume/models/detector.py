@@ -15,6 +15,8 @@ from mmillume.models.base_detector import AdaptiveDetector
 from mmillume.models.batch import Batch
 from mmillume.models.heads import roi_stage, rpn_stage, stock_reason
 from mmillume.models.heads.common import classifier_of, plain_nms
+from mmillume.models.heads.stock import freeze_masks
+from mmillume.models.class_rows import with_classes
 from mmillume.ops.boxes import Boxes
 from mmillume.ops.graphs import GraphCache
 
@@ -62,8 +64,9 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
         )
         if train_cfg and not plain_nms(train_cfg.get("rpn_proposal")):
             self.rpn_head.unsupported = "train_cfg.rpn_proposal has no ordinary NMS"
+        freeze_masks(self.roi_head)
+        self._roi_settings = roi_head
         self.set_up(classes, classifier_of(self.roi_head).in_features, **adaptation)
-        self.rpn_head.bitmask_nms = self.speed.bitmask_nms
 
     @property
     def finest_stride(self) -> int:
@@ -116,6 +119,11 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
         heads = [m for m in self.roi_head.modules() if hasattr(m, "imagenet_names")]
         shared = [self.roi_head.shared_head] if self.roi_head.with_shared_head else []
         return [self.backbone, *shared, *heads]
+
+    def class_layers(self, count: int) -> nn.Module:
+        with torch.device("meta"):
+            head = MODELS.build(with_classes(self._roi_settings, count))
+        return nn.ModuleDict({"roi_head": head})
 
     def head_problem(self) -> str | None:
         return stock_reason(self.rpn_head) or stock_reason(self.roi_head)

@@ -1,6 +1,6 @@
 """ILLUME's self-attention feature map (SAFM) block, and the neck that places it in a backbone."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from mmillume.compat.old_torch import rms_norm
 from mmillume.errors import UserError
 from mmillume.models.alignment import DomainDiscriminator, Verdict
+from mmillume.models.layouts import LAYOUTS
 from mmillume.ops.attention import attend, pool_keys
 from mmillume.ops.boxes import valid_pixels
 
@@ -77,8 +78,9 @@ class SAFMNeck(BaseModule):
     """Runs a backbone with SAFM blocks after some of its stages, then an optional FPN.
 
     Args:
-        blocks: For each block, ``after`` (the name of a module of the backbone) and ``SAFM``'s
-            arguments. The backbone's own code and parameter names stay as they are.
+        blocks: For each block, ``after`` (the name of a module of the backbone), that module's
+            ``layout`` if it is not "NCHW", and ``SAFM``'s arguments. The backbone's own code and
+            parameter names stay as they are.
         fpn: The config of a neck that takes the backbone's outputs.
     """
 
@@ -86,6 +88,9 @@ class SAFMNeck(BaseModule):
         super().__init__()
         options = [{"type": SAFM, **block} for block in blocks]
         self.stages: list[str] = [block.pop("after") for block in options]
+        self.layouts: list[str] = [block.pop("layout", "NCHW") for block in options]
+        if unknown := set(self.layouts) - LAYOUTS.keys():
+            raise UserError(f"SAFMNeck: no layout {min(unknown)!r}. Choose from {list(LAYOUTS)}.")
         self.blocks = nn.ModuleList(map(MODELS.build, options))
         self.fpn = MODELS.build(fpn) if fpn else None
 
@@ -96,27 +101,29 @@ class SAFMNeck(BaseModule):
             raise UserError(f"SAFMNeck: the backbone has no stage {min(unknown)!r}; it has {known}")
 
     def forward(
-        self, backbone: nn.Module, images: Tensor, sizes: Tensor, strength: Tensor | None = None
+        self, backbone: nn.Module, images: Tensor, sizes: Tensor, strength: Tensor | None = None, run: Callable | None = None
     ) -> tuple[tuple[Tensor, ...], list[Verdict]]:
         """The feature levels of ``images``, and each block's verdict on their pixels.
 
         ``sizes`` (N, 2) are the unpadded sizes, and ``strength`` is the gradient reversal's.
+        ``run`` is called in the backbone's place, if a detector has its own way to the levels.
         """
         verdicts: list[Verdict] = []
 
-        def insert(block: Any, stage: nn.Module, inputs: object, features: Tensor) -> Tensor:
+        def insert(block: Any, layout: Any, stage: nn.Module, inputs: tuple, output: Tensor) -> Any:
             if block.attention is None and strength is None:
-                return features
+                return output
+            features = layout.to_map(output, inputs)
             stride = round(int(images.shape[-1]) / int(features.shape[-1]))
             valid = valid_pixels(sizes, features.shape[2:], stride)
             features, logits = block(features, valid, strength)
             name = f"pixel{len(verdicts) + 1}"
             verdicts.append(Verdict(name, block.discriminator.loss, logits, valid))
-            return features
+            return output if block.attention is None else layout.from_map(features)
 
         with ExitStack() as hooks:
-            for name, block in zip(self.stages, self.blocks):
-                stage = backbone.get_submodule(name)
-                hooks.enter_context(stage.register_forward_hook(partial(insert, block)))
-            levels = backbone(images)
+            for name, block, layout in zip(self.stages, self.blocks, self.layouts):
+                hook = partial(insert, block, LAYOUTS[layout])
+                hooks.enter_context(backbone.get_submodule(name).register_forward_hook(hook))
+            levels = (run or backbone)(images)
         return tuple(levels if self.fpn is None else self.fpn(levels)), verdicts

@@ -104,7 +104,6 @@ def test_the_cpu_kernels_are_used_and_change_no_detection(tiny_model, make_items
         operators.append({event.name for event in profile.events()})
     assert all(len(image["scores"]) for image in found[0])
     assert_close(*found, atol=1e-3, rtol=1e-4)
-    assert "aten::embedding_bag" in operators[0] - operators[1]
     assert ("mkldnn::_linear_pointwise" in operators[0]) == torch.backends.mkldnn.is_available()
 
 

@@ -5,58 +5,81 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from mmdet.models.dense_heads import AnchorHead
 from mmdet.models.roi_heads import BBoxHead
+from mmdet.structures import DetDataSample
 from mmengine.structures import InstanceData
-from mmengine.utils import apply_to
 from torch import Tensor, nn
 
 from mmillume.models.batch import from_instances, to_instances, to_samples
 from mmillume.models.heads import common
 from mmillume.models.heads.common import Levels, Losses
+from mmillume.models.stock_hooks import (
+    float_outputs,
+    replaced,
+    scalars,
+    sheltered,
+    stock_samples,
+    weigh,
+    wrapped,
+)
 from mmillume.ops.boxes import Boxes
 
-
-@contextmanager
-def _float_outputs(*modules: nn.Module) -> Iterator[None]:
-    """The stock target and decoding code fails, or loses pixels, on bf16 predictions."""
-    with ExitStack() as hooks:
-        for module in modules:
-            hook = module.register_forward_hook(
-                lambda _, inputs, outputs: apply_to(outputs, torch.is_tensor, Tensor.float)
-            )
-            hooks.enter_context(hook)
-        yield
+MASK_PARTS = ("mask_", "point_")  # how the names of a RoI head's parts for masks begin
 
 
-def _scalars(losses: dict[str, Any]) -> Losses:
-    """Sum each loss over its levels, as MMEngine's ``parse_losses`` does."""
-    return {
-        name: torch.stack([p.mean() for p in (value if isinstance(value, list) else [value])]).sum()
-        for name, value in losses.items()
-    }
+def freeze_masks(roi_head: nn.Module) -> None:
+    """No mask is labelled, so a mask head is left as it is, and is never run."""
+    for name, part in roi_head.named_children():
+        if name.startswith(MASK_PARTS):
+            part.requires_grad_(False)
+
+
+def _assign(assign: Any, candidates: InstanceData, truth: InstanceData, regions: Any) -> Any:
+    """The stock assigners know no unsure box, and forget ignore regions if there is no object."""
+    result = assign(candidates, truth, regions[~regions.unsure] if len(regions) else regions)
+    result.gt_inds[(result.gt_inds == 0) & sheltered(candidates.priors, regions)] = -1
+    return result
+
+
+def _anchor_targets(find: Any, anchors: Tensor, valid: Tensor, truth: Any, *rest: Any, **kw: Any) -> Any:
+    targets = find(anchors, valid, truth, *rest, **kw)
+    weigh(targets, targets[0] == 0, truth.weights[targets[-1].pos_assigned_gt_inds])
+    return targets
 
 
 class StockRPNStage:
-    """See ``BatchedRPNHead``."""
+    """See ``BatchedRPNHead``. Anchors count as far as each image was padded to a ``divisor``."""
 
-    def __init__(self, head: Any) -> None:
-        self.head = head
+    def __init__(self, head: Any, divisor: int = 1) -> None:
+        self.head, self.divisor = head, divisor
+
+    @contextmanager
+    def _teaching(self) -> Iterator[None]:
+        with ExitStack() as hooks:
+            if type(self.head).get_targets is AnchorHead.get_targets:
+                hooks.enter_context(wrapped(self.head.assigner, "assign", _assign))
+                hooks.enter_context(wrapped(self.head, "_get_targets_single", _anchor_targets))
+            yield
 
     def loss_and_propose(
         self, levels: Levels, sizes: Tensor, truths: Sequence[Boxes], settings: dict
     ) -> tuple[list[Losses], Boxes]:
         losses, proposals = [], []
-        with _float_outputs(self.head):
+        with float_outputs(self.head):
             for span, truth in common.spans(truths):
-                samples = to_samples(sizes[span], truth._replace(labels=truth.labels.clamp(max=0)))
-                found, boxes = self.head.loss_and_predict(
-                    [level[span] for level in levels], samples, proposal_cfg=settings
-                )
+                objects = truth._replace(labels=truth.labels.clamp(max=0))
+                with self._teaching():
+                    found, boxes = self.head.loss_and_predict(
+                        [level[span] for level in levels],
+                        stock_samples(sizes[span], objects, self.divisor),
+                        proposal_cfg=settings,
+                    )
                 named = {k if "rpn" in k else f"rpn_{k}": value for k, value in found.items()}
-                losses.append(_scalars(named))
+                losses.append(scalars(named))
                 proposals += boxes
             if (done := len(proposals)) < len(sizes):
-                metas = [sample.metainfo for sample in to_samples(sizes[done:])]
+                metas = [sample.metainfo for sample in stock_samples(sizes[done:], None, self.divisor)]
                 with torch.no_grad():
                     outputs = self.head([level[done:] for level in levels])
                     proposals += self.head.predict_by_feat(
@@ -70,12 +93,32 @@ class StockRoIStage:
 
     def __init__(self, head: Any) -> None:
         self.head = head
+        self.box_heads = [module for module in head.modules() if isinstance(module, BBoxHead)]
 
     @contextmanager
-    def _in_float(self, levels: Levels) -> Iterator[Levels]:
-        # The stock extractor casts the boxes to the features' dtype.
-        with _float_outputs(*(m for m in self.head.modules() if isinstance(m, BBoxHead))):
+    def _for_boxes(self, levels: Levels) -> Iterator[Levels]:
+        with float_outputs(*self.box_heads), replaced(self.head, "mask_head", None):
+            # The stock extractor casts the boxes to the features' dtype.
             yield [level.float().contiguous() for level in levels]
+
+    def _loss(self, levels: Levels, proposals: Boxes, samples: list[DetDataSample]) -> Losses:
+        def box_targets(find: Any, drawn: list, *rest: Any, **options: Any) -> Any:
+            targets = find(drawn, *rest, **options)
+            weights = [
+                sample.gt_instances.weights[own.pos_assigned_gt_inds]
+                for sample, own in zip(samples, drawn)
+            ]
+            weigh(targets, targets[0] < self.box_heads[0].num_classes, torch.cat(weights))
+            return targets
+
+        assigners = self.head.bbox_assigner
+        with ExitStack() as hooks:
+            for assigner in assigners if isinstance(assigners, list) else [assigners]:
+                hooks.enter_context(wrapped(assigner, "assign", _assign))
+            for head in self.box_heads:
+                if type(head).get_targets is BBoxHead.get_targets:
+                    hooks.enter_context(wrapped(head, "get_targets", box_targets))
+            return scalars(self.head.loss(levels, to_instances(proposals), samples))
 
     def loss_and_embed(
         self,
@@ -85,14 +128,12 @@ class StockRoIStage:
         truths: Sequence[Boxes],
         embed: Boxes | None,
     ) -> tuple[list[Losses], Tensor | None]:
-        with self._in_float(levels) as levels:
+        with self._for_boxes(levels) as levels:
             losses = [
-                _scalars(
-                    self.head.loss(
-                        [level[span] for level in levels],
-                        to_instances(proposals.images(span)),
-                        to_samples(sizes[span], truth),
-                    )
+                self._loss(
+                    [level[span] for level in levels],
+                    proposals.images(span),
+                    stock_samples(sizes[span], truth),
                 )
                 for span, truth in common.spans(truths)
             ]
@@ -104,6 +145,6 @@ class StockRoIStage:
         return losses, hidden[0].unflatten(0, embed.labels.shape)
 
     def detect(self, levels: Levels, sizes: Tensor, proposals: Boxes) -> Boxes:
-        with self._in_float(levels) as levels:
+        with self._for_boxes(levels) as levels:
             found = self.head.predict(levels, to_instances(proposals), to_samples(sizes))
         return from_instances(found)
