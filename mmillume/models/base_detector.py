@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-
 from typing import Any
 
 import torch
@@ -141,7 +140,9 @@ class AdaptiveDetector(AdaptiveModel, BaseDetector):
         # So do all on a CPU, where one image's maps stay in the cache and a batch's do not.
         if batch_inputs.is_cuda and not tiled and shapes.count(shapes[0]) == len(shapes):
             sizes = image_sizes(batch_data_samples, batch_inputs.device)
-            results = to_instances(self.infer(batch_inputs[..., : shapes[0][0], : shapes[0][1]], sizes))
+            results = to_instances(
+                self.infer(batch_inputs[..., : shapes[0][0], : shapes[0][1]], sizes)
+            )
         else:
             results = list(map(self._predict_frame, batch_inputs, batch_data_samples))
         if rescale:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from mmillume.errors import UserError
 from mmillume.models.heads.stock import MASK_PARTS
 
 _YOLO_ROWS = 5  # a box and its objectness, which come before the classes
@@ -74,3 +75,12 @@ def with_classes(settings: Any, count: int, masks: bool = False) -> Any:
         else:
             changed[key] = copy.deepcopy(value) if kept else with_classes(value, count, masks)
     return changed
+
+
+def class_count(detector: dict) -> int:
+    """The number of classes that a stock detector's settings give its box head."""
+    head = detector.get("roi_head", detector).get("bbox_head")
+    head = head[-1] if isinstance(head, list) else head
+    if not head or "num_classes" not in head:
+        raise UserError(f"{detector['type']} cannot be adapted: no box head has num_classes.")
+    return head["num_classes"]

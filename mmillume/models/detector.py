@@ -13,10 +13,10 @@ from mmillume.errors import UserError
 from mmillume.models.base_detector import PSEUDO as PSEUDO
 from mmillume.models.base_detector import AdaptiveDetector
 from mmillume.models.batch import Batch
+from mmillume.models.class_rows import with_classes
 from mmillume.models.heads import roi_stage, rpn_stage, stock_reason
 from mmillume.models.heads.common import classifier_of, plain_nms
 from mmillume.models.heads.stock import freeze_masks
-from mmillume.models.class_rows import with_classes
 from mmillume.ops.boxes import Boxes
 from mmillume.ops.graphs import GraphCache
 

@@ -101,7 +101,12 @@ class SAFMNeck(BaseModule):
             raise UserError(f"SAFMNeck: the backbone has no stage {min(unknown)!r}; it has {known}")
 
     def forward(
-        self, backbone: nn.Module, images: Tensor, sizes: Tensor, strength: Tensor | None = None, run: Callable | None = None
+        self,
+        backbone: nn.Module,
+        images: Tensor,
+        sizes: Tensor,
+        strength: Tensor | None = None,
+        run: Callable | None = None,
     ) -> tuple[tuple[Tensor, ...], list[Verdict]]:
         """The feature levels of ``images``, and each block's verdict on their pixels.
 

@@ -42,7 +42,9 @@ def _assign(assign: Any, candidates: InstanceData, truth: InstanceData, regions:
     return result
 
 
-def _anchor_targets(find: Any, anchors: Tensor, valid: Tensor, truth: Any, *rest: Any, **kw: Any) -> Any:
+def _anchor_targets(
+    find: Any, anchors: Tensor, valid: Tensor, truth: Any, *rest: Any, **kw: Any
+) -> Any:
     targets = find(anchors, valid, truth, *rest, **kw)
     weigh(targets, targets[0] == 0, truth.weights[targets[-1].pos_assigned_gt_inds])
     return targets
@@ -79,7 +81,9 @@ class StockRPNStage:
                 losses.append(scalars(named))
                 proposals += boxes
             if (done := len(proposals)) < len(sizes):
-                metas = [sample.metainfo for sample in stock_samples(sizes[done:], None, self.divisor)]
+                metas = [
+                    sample.metainfo for sample in stock_samples(sizes[done:], None, self.divisor)
+                ]
                 with torch.no_grad():
                     outputs = self.head([level[done:] for level in levels])
                     proposals += self.head.predict_by_feat(
