@@ -64,8 +64,13 @@ def find_stages(backbone: nn.Module) -> list[Stage]:
                 hooks.enter_context(module.register_forward_hook(partial(note, name)))
         backbone(torch.zeros(1, 3, *_PROBE))
     once = [stage for stage in seen if calls[stage.name] == 1]
-    best = {s.stride: s for s in sorted(once, key=lambda stage: -stage.name.count("."))}
+    best = {s.stride: s for s in sorted(once, key=_depth, reverse=True)}
     return [best[stride] for stride in sorted(best)]
+
+
+def _depth(stage: Stage) -> int:
+    """How deep a module is nested. A place in a list does not count."""
+    return sum(not part.isdigit() for part in stage.name.split("."))
 
 
 def _possible_layouts(inputs: tuple, output: Any) -> list[str]:
