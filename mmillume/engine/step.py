@@ -7,13 +7,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from mmengine.dist import all_reduce_params, get_rank, get_world_size
-from mmengine.logging import print_log
+from mmengine.logging import MMLogger
 from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from mmillume.engine.canvas import Canvas, Canvases
 from mmillume.engine.optimizer import GuardedOptimWrapper, total_norm
-from mmillume.errors import UserError
+from mmillume.errors import SHOWN, UserError
 from mmillume.models.batch import Batch
 from mmillume.ops.boxes import EMPTY, Boxes
 from mmillume.ops.graphs import GraphCache
@@ -49,7 +49,6 @@ class TrainingStep:
         self.parts = max(1, model.speed.micro_batches)
         self.rehearses = self.device.type == "cuda" and recipe.teaches(1.0)
         self.finite_here: Tensor | None = None  # this rank's last step, if there are several
-        self._keeps_heap = model.speed.prepare_heap(self.device)
         self._canvases = Canvases()
         self._graph_gradients: list[Tensor] = []
         learning = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.training]
@@ -113,9 +112,8 @@ class TrainingStep:
                 self.graphs.give_up("the GPU's memory ran out")
             elif self.parts < most:
                 self.parts = min(2 * self.parts, most)
-                print_log(
-                    f"To fit the GPU, each batch is trained in {self.parts} parts.", "current"
-                )
+                line = f"To fit the GPU, each batch is trained in {self.parts} parts."
+                MMLogger.get_current_instance().info(line, extra=SHOWN)
             else:
                 height, width = data["pixels"].shape[2:]
                 raise UserError(

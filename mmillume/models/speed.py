@@ -7,7 +7,6 @@ import torch
 
 from mmillume.compat.old_torch import RECENT_TORCH, has_native_bf16
 from mmillume.ops.cpu_kernels import cpu_kernels
-from mmillume.ops.heap import keep_freed_memory
 from mmillume.ops.nms import triton_problem
 
 
@@ -22,10 +21,10 @@ class Speed:
     channels_last: bool = True
     fused_optimizer: bool = True
     cpu_kernels: bool = True
-    keep_heap: bool = True
     graph: bool = True
     micro_batches: int = 1
     # These have no effect, but the configs within older checkpoints may name them.
+    keep_heap: InitVar[object] = None
     compile: InitVar[object] = None
     bitmask_nms: InitVar[object] = None
 
@@ -36,10 +35,6 @@ class Speed:
     def uses_bf16(self, device: torch.device) -> bool:
         return self.bf16 and has_native_bf16(device)
 
-    def prepare_heap(self, device: torch.device) -> bool:
-        """Make the process keep freed memory if ``device`` uses it; return whether it does."""
-        return self.keep_heap and device.type == "cpu" and keep_freed_memory()
-
     def autocast(self, device: torch.device) -> torch.autocast:
         """bf16 where the device has it. Casts are not cached, which a graph could not replay."""
         kind = "cuda" if device.type == "cuda" else "cpu"
@@ -49,7 +44,6 @@ class Speed:
         """As ``autocast``, but a CPU stays in float32, to agree with the exported model."""
         if device.type != "cpu":
             return self.autocast(device)
-        self.prepare_heap(device)
         return cpu_kernels() if self.cpu_kernels else nullcontext()
 
 

@@ -1,4 +1,4 @@
-"""Keeping freed memory for the next step, on a CPU."""
+"""Keeping freed memory for the next step. It changes the process, so only our tools do it."""
 
 import ctypes
 import functools
