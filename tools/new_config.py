@@ -1,14 +1,13 @@
 """Write a config for your own labelled source and unlabelled target images."""
 
-import argparse
 import shlex
 
-from mmillume.cli import run_tool
+from mmillume.cli import Parser, run_tool
 from mmillume.configure.options import Options, add_options
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume new_config", description=__doc__)
+    parser = Parser(prog="mmillume new_config", description=__doc__)
     add_options(parser)
     parser.add_argument("--out", required=True, metavar="FILE", help="the config, a .py file")
     parser.add_argument("--force", action="store_true", help="replace FILE if it exists")

@@ -1,32 +1,34 @@
-"""Writes a short config for a user's own folders."""
+"""Writes a short config for a user's own data."""
 
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-import torch
+from mmdet.datasets.transforms import PackDetInputs
 from mmengine import Config
 
 from mmillume.configure.config_source import Variable, assignments
+from mmillume.configure.frames import Frames, usual_frame
+from mmillume.configure.given_data import GivenData, read_given
+from mmillume.configure.mirrors import mirror_classes
 from mmillume.configure.options import Options
+from mmillume.configure.stock import stock_config, with_weights
 from mmillume.configure.suggest import suggest
+from mmillume.datasets.base import ImageFiles
 from mmillume.datasets.checks import check_data, intensity_range
 from mmillume.datasets.labelled import LabelledImages
-from mmillume.datasets.labels import read_labels
-from mmillume.datasets.labels.classes import nearest
-from mmillume.datasets.labels.table import Labels, fold
+from mmillume.datasets.labels.classes import did_you_mean
 from mmillume.datasets.paired import PairedDataset
+from mmillume.datasets.resize import Resize
 from mmillume.datasets.transforms import PrepareImage
-from mmillume.datasets.unlabelled import UnlabelledImages
 from mmillume.errors import UserError
+from mmillume.models.coco_detr import COCO_DETR
+from mmillume.outputs import check_outputs
 from mmillume.paths import CONFIGS, atomic_write
 
-
-class LabelledFolder(NamedTuple):
-    ann_file: str
-    img_dir: str | None
+DEFAULT_RECIPE = "illume-plus_small"
+_PACKAGE = "mmillume::"
+_USES_TARGET_LABELS = "# Training uses labelled target images: see `target_labels` below.\n"
+_NO_FLIPS = "# Some classes are mirror images of each other, so `augment` does not flip.\n"
 
 
 class NewConfig(NamedTuple):
@@ -36,10 +38,9 @@ class NewConfig(NamedTuple):
 
 def new_config(out: str | Path, options: Options, force: bool = False) -> list[str]:
     """Write ``make_config``'s config to ``out``, and return its lines."""
-    if Path(out).suffix != ".py" or os.path.isdir(out):
+    if Path(out).suffix != ".py":
         raise UserError(f"{out} must be the name of a .py file.")
-    if os.path.lexists(out) and not force:
-        raise UserError(f"{out} exists. Choose another name, or replace it with --force.")
+    check_outputs([out], [options.model], force)
     text, lines = make_config(options)
     try:
         with atomic_write(out) as partial:
@@ -50,106 +51,112 @@ def new_config(out: str | Path, options: Options, force: bool = False) -> list[s
 
 
 def make_config(given: Options) -> NewConfig:
-    """Check the data, and make a config for it that inherits a shipped recipe."""
-    base, choice = _find_recipe(given.base), given.classes
-    (target,), (ann_file,) = given.target, given.source
-    source = LabelledFolder(ann_file, next(iter(given.source_images), None))
-    val = given.val and LabelledFolder(*given.val, next(iter(given.val_images), None))
-    folders = {"train": source} | ({"val": val} if val else {})
-    paths: dict[str, dict[str, Any]] = {
-        split: {key: path and os.path.abspath(path) for key, path in folder._asdict().items()}
-        for split, folder in folders.items()
-    }
-    read = {split: read_labels(**paths[split], split=split) for split in paths}
-    classes, options = _choose_classes(list(read.values()), choice, source.ann_file)
-    labelled = {}
-    for split in paths:
-        arguments: dict = paths[split] | options | dict(test_mode=split == "val", lazy_init=True)
-        labelled[split] = LabelledImages(classes=classes, pipeline=[], **arguments)
-        labelled[split].set_labels(read.pop(split))
-    source_set, val_set = labelled["train"], labelled.get("val")
-    target_set = UnlabelledImages(os.path.abspath(target), [])
+    """Check the data, and make a config for it that inherits a shipped one."""
+    stock = given.model or (given.weights == COCO_DETR and not given.base)
+    recipe = None if stock else _find_recipe(given.base or DEFAULT_RECIPE)
+    data = read_given(given)
+    source, target, val = data.labelled["source"], data.target, data.labelled.get("val")
 
-    size, settings = suggest(Config.fromfile(CONFIGS / base), source_set, target_set)
-    if given.steps:
-        settings["train_cfg.max_iters"] = given.steps
-    source_range = intensity_range(source_set)
-    target_range = intensity_range(target_set) or (intensity_range(val_set) if val_set else None)
-    source_set.prepare = PrepareImage(**size, intensity_range=source_range)
-    for dataset in filter(None, (target_set, val_set)):
-        dataset.prepare = PrepareImage(**size, intensity_range=target_range)
-    lines = check_data(PairedDataset(source_set, target_set), val_set, classes)
+    def resize_source() -> Resize:
+        return Resize(**_derive(given, recipe, source, source)[1])
 
-    # Inference uses the target's pipeline.
-    variables = {"classes": tuple(classes), "pipeline": _pipeline(size, target_range)}
-    if source_range != target_range:
-        variables["source_pipeline"] = _pipeline(size, source_range)
-    shared = options | dict(classes=Variable("classes"), pipeline=Variable("pipeline"))
-    source_pipeline = dict(pipeline=Variable(list(variables)[-1]))
-    settings = {
-        "model.classes": Variable("classes"),
-        **settings,
-        "train_dataloader.dataset.source": paths["train"] | shared | source_pipeline,
-        "train_dataloader.dataset.target.img_dir": target_set.img_dir,
-        "train_dataloader.dataset.target.pipeline": Variable("pipeline"),
-        "val_dataloader.dataset": paths.get("val", {}) | shared,
-        "test_dataloader": Variable("val_dataloader"),
-    }
-    sections: list[dict] = [{"_base_": f"mmillume::{base}"}, variables, settings]
-    lines.append(
-        f"{Path(base).stem}: {settings['train_cfg.max_iters']:,} steps of "
+    frames = Frames(source, target, (given.source_frames, given.target_frames), resize_source)
+    choices = dict(source=frames.source, target=frames.target)
+    for name in data.labelled.keys() - {"source"}:
+        choices[name] = frames.like_target(name.replace("_", " "), data.labelled[name])
+    stand_ins = frames.stand_in(source, frames.source), frames.stand_in(target, frames.target)
+    base, size, settings, derived = _derive(given, recipe, *stand_ins)
+    settings |= {"train_cfg.max_iters": given.steps} if given.steps else {}
+
+    datasets: dict[str, ImageFiles] = {"target": target, **data.labelled}
+    ranges = {name: intensity_range(dataset) for name, dataset in datasets.items()}
+    target_range = next(filter(None, (ranges[name] for name in ranges if name != "source")), None)
+    prepared = {}
+    for name, dataset in datasets.items():
+        prepared[name] = frames.resizing(choices[name], size)
+        if "tile" not in prepared[name] and not frames.target.cut:
+            prepared[name]["frame"] = tuple(usual_frame(target).tolist())
+        if values := ranges[name] if name == "source" else target_range:
+            prepared[name]["intensity_range"] = values
+        dataset.prepare = PrepareImage(**prepared[name])
+    paired = PairedDataset(source, target, data.labelled.get("target_labels"))
+    lines = check_data(paired, val, data.classes)
+    lines += [line for name in datasets if (line := choices[name].line)]
+
+    notes = _USES_TARGET_LABELS * bool(given.target_labels)
+    inherited = Config.fromfile(CONFIGS / base.removeprefix(_PACKAGE))
+    if (inherited.get("augment") or {}).get("flip") and (pairs := mirror_classes(source)):
+        settings["augment.flip"], notes = 0, notes + _NO_FLIPS
+        named = "; ".join(f"{first} and {second}" for first, second in pairs)
+        lines.append(f"Flips are off, since these classes look like mirror images: {named:.200}.")
+    name = Path(base if recipe else given.model or COCO_DETR).stem
+    lines += [
+        *derived,
+        f"{name}: {settings['train_cfg.max_iters']:,} steps of "
         f"{settings['train_dataloader.batch_size']} images, "
-        f"at most {size['long_side']}x{size['short_side']}"
-    )
-    return NewConfig("\n".join(map(assignments, sections)), lines)
+        f"at most {size['long_side']}x{size['short_side']}",
+    ]
+    return NewConfig(notes + _source_text(base, data, prepared, settings), lines)
 
 
-def _find_recipe(name: str | None) -> str:
+def _derive(
+    given: Options, recipe: str | None, source: LabelledImages, target: ImageFiles
+) -> tuple[str, dict[str, Any], dict[str, Any], list[str]]:
+    """Return the config to inherit, ``PrepareImage``'s size, settings, and lines for the user."""
+    classes = source.classes
+    if recipe is None:
+        return stock_config(given.model, classes, source, target, given.weights, given.attention)
+    base, lines = Config.fromfile(CONFIGS / recipe), []
+    size, settings = suggest(base, source, target)
+    if given.weights:
+        settings, lines = with_weights(base, settings, given.weights, classes)
+    return _PACKAGE + recipe, size, settings, lines
+
+
+def _find_recipe(name: str) -> str:
     """Return the recipe's path among the shipped configs."""
-    name = name or ("illume-plus_r50-fpn" if torch.cuda.is_available() else "illume-plus_r18")
     recipes = sorted(path.stem for path in (CONFIGS / "recipes").glob("*.py"))
     name = name.removesuffix(".py")
     if name not in recipes:
         raise UserError(
-            f"There is no recipe {name!r}. Did you mean {nearest(name, recipes)!r}? "
+            f"There is no recipe {name!r}.{did_you_mean(name, recipes)} "
             f"--base takes {', '.join(recipes)}."
         )
     return f"recipes/{name}.py"
 
 
-def _choose_classes(
-    read: list[Labels], choice: Sequence[str] | None, ann_file: str
-) -> tuple[list[str], dict[str, Any]]:
-    """Return the classes, and the dataset options that lead to them. ``read[0]`` is the source."""
-    options: dict[str, Any] = {}
-    if choice:
-        known = {fold(name): name for labels in read for name in labels.names}
-        names, rename = [], []
-        for item in choice:
-            old, renamed, new = (item, "", "") if fold(item) in known else item.partition("=")
-            if renamed:
-                rename.append((old, new or None))
-            # A new name may also be listed on its own, to set its place in the order.
-            if fold(old) not in known and not any(other.endswith(f"={item}") for other in choice):
-                raise UserError(
-                    f"--classes: the labels have no class {old!r}. Did you mean "
-                    f"{nearest(old, known.values())!r}? They have {', '.join(known.values())}."
-                )
-            names.append(new if renamed else old)
-        options = (dict(rename=rename) if rename else {}) | dict(drop_others=True)
-    else:
-        names = [read[0].names[index] for index in np.unique(read[0].category)]
-    classes: dict[str, str] = {}
-    for name in filter(fold, names):
-        classes.setdefault(fold(name), name.strip())
-    if not classes:
-        raise UserError(f"{ann_file} has no boxes to learn from. Check it, and any --classes.")
-    return list(classes.values()), options
+def _source_text(base: str, data: GivenData, prepared: dict[str, dict], settings: dict) -> str:
+    """Write the config. ``prepared`` has each dataset's ``PrepareImage``, the target's first."""
+    variables: dict[str, Any] = {"classes": tuple(data.classes)}
+
+    def pipeline(name: str) -> Variable:
+        own = name in prepared and prepared[name] != prepared["target"]
+        variable = f"{name}_pipeline" if own else "pipeline"
+        variables[variable] = _pipeline(prepared[name if own else "target"])
+        return Variable(variable)
+
+    def labelled(name: str) -> dict:
+        return data.arguments[name] | dict(classes=Variable("classes"), pipeline=pipeline(name))
+
+    target = dict(img_dir=data.target.img_dir, pipeline=pipeline("target"))
+    paired = dict(source=labelled("source"), target=target)
+    if "target_labels" in data.labelled:
+        paired["target_labels"] = dict(type="LabelledImages") | labelled("target_labels")
+    settings = {
+        "model.classes": Variable("classes"),
+        **settings,
+        "train_dataloader.dataset": paired,
+        "val_dataloader.dataset": labelled("val"),
+        "test_dataloader": Variable("val_dataloader"),
+    }
+    return "\n".join(map(assignments, [{"_base_": base}, variables, settings]))
 
 
-def _pipeline(size: dict[str, Any], values: tuple[float, float] | None) -> list[dict]:
+def _pipeline(prepare: dict[str, Any]) -> list[dict]:
+    # MMDetection's own inference reaches the model's `predict` through these steps alone.
+    pack = dict(meta_keys=(*PackDetInputs().meta_keys, "window")) if "tile" in prepare else {}
     return [
         dict(type="LoadImageFromFile", color_type="unchanged"),
-        dict(type="PrepareImage", **size, **(dict(intensity_range=values) if values else {})),
-        dict(type="PackDetInputs"),
+        dict(type="PrepareImage", **prepare),
+        dict(type="PackDetInputs", **pack),
     ]

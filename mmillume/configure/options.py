@@ -37,6 +37,8 @@ class Options:
     steps: int | None
     source_frames: str
     target_frames: str
+    attention: bool
+    trust_labels: bool
 
     def __init__(
         self,
@@ -55,6 +57,8 @@ class Options:
         steps: int | None = None,
         source_frames: str = "auto",
         target_frames: str = "auto",
+        attention: bool = False,
+        trust_labels: bool = False,
     ) -> None:
         self.source, self.source_images = _listed(source), _listed(source_images)
         self.val, self.val_images = _listed(val), _listed(val_images)
@@ -64,6 +68,7 @@ class Options:
         self.base, self.steps = base, steps
         self.model, self.weights = (None if x is None else os.fspath(x) for x in (model, weights))
         self.source_frames, self.target_frames = source_frames, target_frames
+        self.attention, self.trust_labels = attention, trust_labels
         self._check()
 
     @classmethod
@@ -81,6 +86,10 @@ class Options:
             if getattr(self, f"{name}_images") and not getattr(self, name):
                 flag = "--" + name.replace("_", "-")
                 raise UserError(f"{flag}-images needs {flag}.")
+        if self.model and self.base:
+            raise UserError("--model and --base both choose the model. Give one of them.")
+        if self.attention and not self.model:
+            raise UserError("--attention needs --model. The shipped recipes decide for themselves.")
         if self.steps is not None and not (type(self.steps) is int and self.steps > 0):
             raise UserError(f"--steps must be a whole number above 0, not {self.steps!r}.")
 
@@ -107,13 +116,19 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     many("--val", "LABELS", "labels of other target images, only to score on")
     many("--val-images", "DIR", "their images")
     many("--target-labels", "LABELS", "labels of a few target images, to train on")
-    many("--target-labels-images", "DIR", "their images, if they are not the --target folder's")
+    many("--target-labels-images", "DIR", "their images, if neither in the target nor beside them")
     many("--classes", "NAME", "keep only these classes, in this order; OLD=NEW renames or merges")
     many("--ignore", "NAME", "make a class's boxes ignore regions: neither objects nor background")
+    parser.add_argument(
+        "--trust-labels",
+        action="store_true",
+        help="go on although many labels are clipped, empty or without an image",
+    )
 
     add = parser.add_argument_group("training").add_argument
     add("--base", metavar="RECIPE_MODEL", help="a shipped recipe, such as illume-plus_r18")
     add("--model", metavar="CONFIG", help="your own MMDetection config, or the name of a stock one")
+    add("--attention", action="store_true", help="add SAFM's attention to --model's architecture")
     add("--weights", metavar="FILE", help="start from a checkpoint or a run's folder")
     add("--steps", type=int, metavar="N", help="training steps (default: from the data's size)")
     for domain in ("source", "target"):

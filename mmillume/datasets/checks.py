@@ -1,11 +1,11 @@
 """Checks on built datasets, before the first training step."""
 
-import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 from mmdet.registry import DATASETS
 from mmengine import Config, init_default_scope
@@ -18,6 +18,7 @@ from mmillume.datasets.overlap import check_unseen, shared_images
 from mmillume.datasets.paired import labelled_share
 from mmillume.datasets.sheet import draw_sheet
 from mmillume.errors import UserError
+from mmillume.outputs import check_outputs
 
 _TINY = 8  # pixels after resizing
 _LABELLED = "labelled target"
@@ -46,10 +47,10 @@ def check_data(paired: Any, val: Any | None, classes: Sequence[str]) -> list[str
         if name in ("source", _LABELLED) and dataset.test_mode:
             raise UserError(f"The {name} dataset has test_mode=True, which is only for scoring.")
     check_scored(val, named.get(_LABELLED))
-    if _LABELLED in named:
+    if count := len(named.get(_LABELLED, ())):
         lines.append(
-            f"This run uses target labels: {len(named[_LABELLED]):,} images, which are "
-            f"{float(labelled_share(paired.lengths)):.0%} of the labelled images that it draws."
+            f"This run uses target labels: {count:,} image{'s' * (count != 1)}, for "
+            f"{float(labelled_share(paired.lengths)):.0%} of its labelled draws."
         )
     sizes = {
         name: (prepare.short_side, prepare.long_side)
@@ -83,8 +84,12 @@ def check_scored(scored: Any | None, target_labels: Any | None = None) -> None:
         check_unseen(target_labels, scored)
 
 
-def check_config(config: Config, sheet: str | Path, decode_images: bool = True) -> Iterator[str]:
+def check_config(
+    config: Config, sheet: str | Path, decode_images: bool = True, force: bool = False
+) -> Iterator[str]:
     """Check a config's data, decode all of it and draw samples. Yields lines for the user."""
+    if Path(sheet).suffix.lower() != ".png":
+        raise UserError(f"The sheet {sheet} must be the name of a .png file.")
     init_default_scope("mmdet")
     paired = DATASETS.build(config.train_dataloader.dataset)
     val_config = (config.get("val_dataloader") or {}).get("dataset")
@@ -93,6 +98,8 @@ def check_config(config: Config, sheet: str | Path, decode_images: bool = True) 
 
     named = _name_datasets(paired, val).items()
     ours = {name: dataset for name, dataset in named if isinstance(dataset, ImageFiles)}
+    images = (dataset.path(index) for dataset in ours.values() for index in range(len(dataset)))
+    check_outputs([sheet], images, force, refresh="check_data")
     for name, dataset in ours.items() if decode_images else ():
         _decode_all(dataset, name)
         yield f"{name}: all {len(dataset):,} images decode"
@@ -161,7 +168,7 @@ def _decode_all(dataset: ImageFiles, name: str) -> None:
             return str(error)
         return None
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
+    with ThreadPoolExecutor(min(joblib.cpu_count(), 8)) as pool:
         problems = pool.map(problem, range(len(dataset)))
         bar = tqdm(problems, f"decoding {name}", len(dataset), leave=False, disable=None)
         raise_problems([text for text in bar if text])

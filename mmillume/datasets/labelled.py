@@ -104,7 +104,7 @@ class LabelledImages(ImageFiles):
         labels = match_classes(
             read, where, self.classes, self.rename, self.ignore, self.drop_others, need_all
         )[read.category]
-        self._set_files(read.paths, read.ids)
+        self._set_files(read.paths, read.ids, read.headers)
 
         ignored = np.isin(read.kind, self.ignored_kinds) | (labels == REGION)
         repeated = _repeats(np.column_stack([read.image, labels, ignored, read.boxes.round(2)]))
@@ -161,14 +161,6 @@ class LabelledImages(ImageFiles):
             for box, label, ignored in zip(*columns)
         ]
         return super().get_data_info(index) | dict(instances=instances)
-
-    def __getitem__(self, index: int) -> dict:
-        results, truth = self.get_data_info(index), self._ground_truth(index)
-        if not self.test_mode:
-            return self._run(self._load(index, results | truth), self.steps)
-        # The boxes join just before packing, so no transform moves them.
-        results = self._run(self._load(index, results), self.steps[:-1])
-        return self._run(results | truth, self.steps[-1:])
 
 
 def _repeats(rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,6 @@ from pathlib import Path
 import cv2
 import numpy as np
 import pytest
-import torch
 from mmdet.registry import DATASETS, MODELS
 from mmengine import Config
 from PIL import Image
@@ -105,7 +104,7 @@ def test_it_overwrites_only_when_asked(write_scene, new_config, tmp_path):
 
 
 def test_classes_are_selected_and_merged(write_scene, new_config):
-    objects = [(name, (8, 4, 40, 36)) for name in ("car", "tree", "van", "man")]
+    objects = [(name, (x, 4, 40, 36)) for x, name in enumerate(["car", "tree", "van", "man"])]
     paths = write_scene({"a.png": ((128, 96), objects)})
     config = new_config(paths, "--classes", "man=person", "car", "Van=car")
     assert config.model.classes == ("person", "car")
@@ -116,6 +115,11 @@ def test_classes_are_selected_and_merged(write_scene, new_config):
     ("args", "options", "message"),
     [
         (["--classes", "cat", "dgo=cat"], {}, "no class 'dgo'. Did you mean 'dog'"),
+        (["--ignore", "dgo"], {}, "--ignore: the labels have no class 'dgo'"),
+        (["--ignore", "cat", "dog"], {}, "no boxes to learn from"),
+        (["--steps", "0"], {}, "--steps must be"),
+        (["--model", "mine.py"], {}, "Give one of them"),
+        (["--val-images", "night"], {}, "--val-images needs --val"),
         ([], dict(base="illume-r18"), "Did you mean 'illume_r18'"),
     ],
 )
@@ -127,7 +131,8 @@ def test_mistakes_write_nothing(args, options, message, write_scene, new_config)
 
 def test_names_and_paths_stay_text(write_scene, new_config):
     names = ["{{fileDirname}}", "{{$HOME:x}}", "{{{_base_.model}}}", 'it\'s "a\\b"', "猫", "a=b"]
-    scene = {"a.png": ((128, 96), [(name, (8, 4, 40, 36)) for name in [*names, "class"]])}
+    objects = [(name, (x, 4, 40, 36)) for x, name in enumerate([*names, "class"])]
+    scene = {"a.png": ((128, 96), objects)}
     paths = write_scene(scene, folder="it's {{ fileDirname }}")
     config = new_config(paths, "--classes", *names, "class=猫")
     again = Config.fromstring(config.pretty_text, ".py")
@@ -177,17 +182,78 @@ def test_large_images_shrink_less_for_small_objects(write_scene, new_config):
 
 def test_validation_labels_change_no_setting(write_scene, new_config):
     source = write_scene(SCENE)
-    crowded = write_scene({"v.png": ((900, 700), [("cat", (0, 0, 5, 5))] * 400)}, folder="val")
+    tiny = [("cat", (x, y, x + 5, y + 5)) for x in range(20) for y in range(20)]
+    crowded = write_scene({"v.png": ((200, 150), tiny)}, folder="val")
     without, given = new_config(source), new_config(source, "--force", val=crowded)
     for key in ("model", "train_dataloader", "train_cfg", "optim_wrapper"):
         assert without[key] == given[key]
 
 
-@pytest.mark.parametrize(("gpu", "depth"), [(False, 18), (True, 50)])
-def test_the_default_suits_the_machine(gpu, depth, write_scene, new_config, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
-    config = new_config(write_scene(SCENE), base=None)
-    assert config.model.backbone.depth == depth and config.teacher
+def test_the_default_recipe_and_the_users_steps(write_scene, new_config):
+    config = new_config(write_scene(SCENE), "--steps", "12", base=None)
+    assert Path("my.py").read_text().startswith("_base_ = 'mmillume::recipes/illume-plus_small.py'")
+    assert config.train_cfg.max_iters == 12 and config.teacher and config.augment.flip
+
+
+def test_sets_in_mixed_formats_and_ignore_regions(write_scene, new_config, objects_of, tmp_path):
+    unsure = ("DontCare", (60, 50, 90, 80))
+    coco = write_scene({"a.png": ((128, 96), [OBJECTS[0], unsure])}, folder="one")
+    voc = write_scene({"b.png": ((128, 96), [("CAT", OBJECTS[0][1])])}, "voc", folder="two")
+    yolo = write_scene({"c.png": ((128, 96), OBJECTS[::-1])}, "yolo", folder="three")
+    more = "--source", yolo[0], "--source", voc[0], "--source-images", voc[1]
+    config = new_config(coco, *more, "--ignore", "dontcare", "--target", "two/*/b.*")
+    assert [name.lower() for name in config.model.classes] == ["cat", "dog"]
+    paired = DATASETS.build(config.train_dataloader.dataset)
+    counts = {name: len(objects) for name, objects in objects_of(paired.source).items()}
+    assert counts == {"a.png": 1, "b.png": 1, "c.png": 2} and len(paired.target) == 2
+    assert paired.source.boxes[paired.source.ignored].tolist() == [list(unsure[1])]
+
+
+def test_a_few_target_labels(write_scene, new_config, tmp_path, capsys):
+    few, images = write_scene({"t.png": ((128, 96), OBJECTS[1:])}, folder="few")
+    images.rename(tmp_path / "target")
+    config = new_config(source := write_scene(SCENE), "--target-labels", few)
+    assert "uses target labels: 1 image" in capsys.readouterr().out
+    assert Path("my.py").read_text().startswith("# Training uses labelled target images")
+    paired = DATASETS.build(config.train_dataloader.dataset)
+    assert paired.lengths == (2, 1, 1)
+    assert paired[3]["data_samples"].gt_instances.labels.tolist() == [1]
+    with pytest.raises(SystemExit, match="also labelled target images"):
+        new_config(source, "--force", "--target-labels", few, val=(few, "target"))
+    write_scene({"t.png": ((128, 96), OBJECTS[1:])}, folder="few")  # another picture of that name
+    with pytest.raises(SystemExit, match="Say which with --target-labels-images"):
+        new_config(source, "--force", "--target-labels", few)
+
+
+def test_the_source_is_not_scored_on(write_scene, new_config):
+    with pytest.raises(SystemExit, match="same images for --source and --val"):
+        new_config(source := write_scene(SCENE), val=source)
+
+
+def test_flips_go_off_for_mirror_images_whatever_their_names(write_scene, new_config, capsys):
+    boxes = [(x, y, x + 28, y + 28) for x in range(0, 128, 32) for y in range(0, 96, 32)]
+    objects = [(("cat", "dog")[number % 2], box) for number, box in enumerate(boxes)]
+    paths = write_scene(dict.fromkeys(["a.png", "b.png"], ((128, 96), objects)))
+    assert new_config(paths).augment.flip == 0.5
+    for path in paths[1].iterdir():
+        image = cv2.imread(str(path)) // 2
+        for name, (left, top, right, _) in objects:
+            ends = [(left + 2, top + 14), (right - 3, top + 14)][:: 1 if name == "cat" else -1]
+            cv2.arrowedLine(image, *ends, (255, 255, 255), 2, tipLength=0.4)
+        cv2.imwrite(str(path), image)
+    assert new_config(paths, "--force").augment.flip == 0
+    assert "mirror images: cat and dog" in capsys.readouterr().out
+
+
+def test_the_sheet_replaces_only_a_sheet(write_scene, new_config, tool):
+    new_config(paths := write_scene(SCENE))
+    for _ in range(2):
+        tool("check_data", "my.py", "--out", "sheet.png")
+    Path("mine.png").write_text("mine")
+    with pytest.raises(SystemExit, match="exists"):
+        tool("check_data", "my.py", "--out", "mine.png")
+    with pytest.raises(SystemExit, match="is an input"):
+        tool("check_data", "my.py", "--out", paths[1] / "a.png", "--force")
 
 
 def test_the_manuals_config_works(write_scene, tool):
