@@ -1,9 +1,8 @@
 """Convert a downloaded benchmark into the files that the paper's configs read."""
 
-import argparse
 from pathlib import Path
 
-from mmillume.cli import run_tool
+from mmillume.cli import Parser, run_tool
 
 # Each dataset's usual folder under data/, and what that folder holds.
 DOWNLOADS = {
@@ -19,7 +18,7 @@ DOWNLOADS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume prepare", description=__doc__)
+    parser = Parser(prog="mmillume prepare", description=__doc__)
     datasets = parser.add_subparsers(dest="name", required=True, metavar="DATASET")
     for name, (folder, holds) in DOWNLOADS.items():
         dataset = datasets.add_parser(name, help=f"from data/{folder}, which holds {holds}")

@@ -87,7 +87,8 @@ def read_list(
 def list_entries(file: str | Path) -> list[str]:
     """Return a list file's paths, each once."""
     lines = [line.strip('"').replace("\\", "/") for line in read_lines(file) if line[:2] != "# "]
-    if voc_root(file):  # a class's list marks each image: -1 for one without that class
+    if voc_root(file) and all(re.search(r"\s(-1|0|1)$", line) for line in lines if line):
+        # A class's list marks each image: -1 for one without that class.
         lines = [re.sub(r"\s+[01]$", "", line) for line in lines if not re.search(r"\s-1$", line)]
     return list(dict.fromkeys(filter(None, lines)))
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from mmcv.transforms import Compose
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from mmillume.datasets.images import measure_range, read_header, read_image
 from mmillume.datasets.transforms import PrepareImage
@@ -16,6 +16,7 @@ KINDS = [
     *[("RGBA", suffix, 6) for suffix in ("png", "tif", "webp")],
     *[(mode, "png", 1) for mode in ("L", "LA", "P", "1")],
     ("L", "jpg", 8),
+    *[("RGB", "avif", turn) for turn in (1, 6)],
     ("CMYK", "jpg", 1),
     ("P", "bmp", 1),
 ]
@@ -96,3 +97,40 @@ def test_a_huge_image_is_refused_from_its_header(side, tmp_path):
 def test_a_loader_that_loses_depth_is_refused(tmp_path, image_pipeline):
     with pytest.raises(UserError, match="color_type='unchanged'"):
         UnlabelledImages(str(tmp_path), [dict(type="LoadImageFromFile"), *image_pipeline()[1:]])
+
+
+def write_tiff(path, pixels, photometric=2):
+    """Write (H, W, bands) pixels, whose extra bands are declared not to be alpha."""
+    height, width, bands = pixels.shape
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.update({256: width, 257: height, 258: (pixels.itemsize * 8,) * bands, 262: photometric})
+    tags.update({273: 0, 277: bands, 278: height, 279: pixels.nbytes})
+    tags[338] = (0,) * (bands - (3 if photometric == 2 else 1))
+    with path.open("wb") as file:
+        tags.save(file)
+        file.write(pixels.tobytes())
+
+
+@pytest.mark.parametrize(("bands", "factor"), [(4, np.uint8(1)), (5, np.uint8(1)), (4, 257)])
+def test_further_bands_are_not_alpha(bands, factor, tmp_path):
+    pixels = np.dstack([PIXELS, PIXELS])[..., :bands]
+    write_tiff(tmp_path / "a.tif", pixels if factor == 1 else pixels.astype(np.uint16) * factor)
+    assert (read_image(tmp_path / "a.tif", (0, 65535)) == pixels[..., 2::-1]).all()
+
+
+def test_bands_of_no_stated_colour_are_refused(tmp_path):
+    write_tiff(tmp_path / "a.tif", np.zeros((4, 4, 6), np.uint16), photometric=1)
+    with pytest.raises(UserError, match="a TIFF with 6 bands"):
+        read_header(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_pixels(progressive, tmp_path):
+    path = tmp_path / "a.jpg"
+    Image.fromarray(PIXELS[..., :3]).save(path, progressive=progressive)
+    content, whole = path.read_bytes(), read_image(path)
+    path.write_bytes(content[:-2])
+    np.testing.assert_allclose(read_image(path), whole.astype(int), atol=2)
+    path.write_bytes(content[:-30])
+    with pytest.raises(UserError, match="truncated"):
+        read_image(path)

@@ -188,3 +188,42 @@ def test_unlabelled_folder(tmp_path, image_pipeline):
     (tmp_path / "empty").mkdir()
     with pytest.raises(UserError, match="empty holds no images"):
         UnlabelledImages(str(tmp_path / "empty"), image_pipeline())
+
+
+def test_an_unlike_class_is_not_suggested(write_scene, open_labelled):
+    with pytest.raises(UserError, match=r"unknown class 'OtherVehicle'\. Add it"):
+        open_labelled(write_scene(named("DontCare", "OtherVehicle")), ["DontCare"])
+
+
+def test_an_ignored_class_is_a_region_for_every_class(write_scene, open_labelled):
+    paths = write_scene(named("cat", "DontCare", "dog"))
+    for test_mode, labels in ((False, [0]), (True, [0, 1])):
+        sample = open_labelled(paths, ignore=["dontcare"], test_mode=test_mode)[0]["data_samples"]
+        assert sample.gt_instances.labels.tolist() == [0, 1]
+        assert sample.ignored_instances.labels.tolist() == labels
+        assert sample.ignored_instances.bboxes.tolist() == [[1, 4, 24, 20]] * len(labels)
+    with pytest.raises(UserError, match="both `classes` and `ignore`"):
+        open_labelled(paths, ignore=["cat"])
+
+
+@pytest.mark.parametrize("form", ["coco", "voc", "yolo"])
+def test_repeated_boxes_count_once(form, write_scene, open_labelled, objects_of):
+    objects = [("cat", BOX), ("dog", BOX)]
+    scene = {"a.png": ((80, 40), objects * 2), "b.png": ((80, 40), objects)}
+    dataset = open_labelled(write_scene(scene, form))
+    assert objects_of(dataset) == {"a.png": objects, "b.png": objects}
+    assert dataset.notes == ["repeated boxes dropped: 2"]
+
+
+def test_several_sets_keep_their_ids_apart(write_scene, image_pipeline):
+    sets = [write_scene(named(name), folder=name) for name in ("dog", "cat")]
+    dataset = LabelledImages(*zip(*sets), ("cat", "dog"), image_pipeline())
+    assert dataset.labels.tolist() == [1, 0]
+    assert [dataset.get_data_info(index)["img_id"] for index in (0, 1)] == [0, 1]
+
+
+def test_partial_labels_may_lack_a_class(write_scene, open_labelled):
+    paths = write_scene(named("dog"))
+    assert open_labelled(paths, partial=True).labels.tolist() == [1]
+    with pytest.raises(UserError, match="has no class 'cat'"):
+        open_labelled(paths)

@@ -1,13 +1,18 @@
 """Convert one benchmark, and account for what was found."""
 
 import os
+import re
+import sys
+import tempfile
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mmillume.datasets.benchmarks import bdd100k, cityscapes, kitti, voc
 from mmillume.datasets.benchmarks.split import Split, write_split
 from mmillume.errors import UserError
+from mmillume.outputs import check_folder
 from mmillume.paths import atomic_write
 
 READERS: dict[str, Callable[..., list[Split]]] = {
@@ -30,8 +35,7 @@ def prepare(name: str, root: Path, out: Path, **options: str | None) -> str:
     configs find a download wherever it is, and nothing in it is copied or changed.
     """
     link = out / "images"
-    if link.exists() and not link.is_symlink():
-        raise UserError(f"{link} is in the way of a link to the download. Choose another --out.")
+    _check_out(out)
     splits = READERS[name](root, **options)
     for split in splits:
         if not split.pictures:
@@ -44,7 +48,7 @@ def prepare(name: str, root: Path, out: Path, **options: str | None) -> str:
     if target.is_relative_to(out.resolve().parent.parent):
         target = Path(os.path.relpath(target, out.resolve()))
     link.unlink(missing_ok=True)
-    link.symlink_to(target, target_is_directory=True)
+    _link_folder(link, target)
 
     for split in splits:
         write_split(split, out)
@@ -53,6 +57,45 @@ def prepare(name: str, root: Path, out: Path, **options: str | None) -> str:
             with atomic_write(_missing_file(split, out)) as path:
                 path.write_text("\n".join(split.missing) + "\n", encoding="utf-8")
     return "\n".join([*(_summarise(split, out) for split in splits), f"Wrote {out}."])
+
+
+def _check_out(out: Path) -> None:
+    """Refuse, before the long work, a folder that has others' files in the way or takes no link."""
+    check_folder(out)
+    for path in sorted(out.glob("*")):
+        if path.name == "images":
+            ours = path.resolve() != out.resolve() / "images"  # a link, of either kind
+        elif re.fullmatch(r"(train|val|trainval|test|all)(_all|_[\d.]+)?\.(json|txt)", path.name):
+            ours = _is_converted(path.with_suffix(".json"))
+        else:
+            continue
+        if not ours:
+            raise UserError(f"{path} is in the way, and is not ours. Choose another --out.")
+    nearest = next(folder for folder in (out, *out.parents) if folder.exists())
+    with tempfile.TemporaryDirectory(prefix=".link-", dir=nearest) as trial:
+        Path(trial, "folder").mkdir()
+        try:
+            _link_folder(Path(trial, "link"), Path("folder"))
+        except OSError as error:
+            raise UserError(
+                f"Cannot make a link to the download in {out} ({error.strerror}). Work on a disk "
+                "that has links, such as NTFS or ext4; the download may stay where it is."
+            ) from None
+
+
+def _is_converted(labels: Path) -> bool:
+    with suppress(OSError), labels.open("rb") as file:
+        return b'"published_images"' in file.read(40)
+    return False
+
+
+def _link_folder(link: Path, target: Path) -> None:
+    if sys.platform == "win32":  # a symbolic link needs a privilege there, and a junction none
+        import _winapi
+
+        _winapi.CreateJunction(str((link.parent / target).resolve()), str(link))
+    else:
+        link.symlink_to(target, target_is_directory=True)
 
 
 def _missing_file(split: Split, out: Path) -> Path:

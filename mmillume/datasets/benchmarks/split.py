@@ -1,13 +1,13 @@
 """What every converter shares: a split of a benchmark, how it is read, and how it is written."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
+from joblib import cpu_count
 from tqdm import tqdm
 from tqdm.contrib.concurrent import thread_map
 
@@ -83,7 +83,7 @@ def read_split(
             return f"Cannot read the labels of {key} ({type(error).__name__}: {error})."
 
     if parallel:
-        results = thread_map(attempt, keys, max_workers=os.cpu_count(), desc=split.name)
+        results = thread_map(attempt, keys, max_workers=cpu_count(), desc=split.name)
     else:
         results = map(attempt, tqdm(keys, desc=split.name))
     dropped: Counter[str] = Counter()

@@ -115,7 +115,10 @@ def _images_near(path: Path, files: list[str]) -> Images:
     top = folder.parent if fold(folder.name) in LABEL_FOLDERS else folder
     subset = [fold(path.stem).removeprefix("instances_")]  # CVAT and COCO name it after a folder
     general = subfolder(top, IMAGE_FOLDERS)
-    if found := (general and subfolder(general, subset)) or subfolder(top, subset) or general:
+    found = (general and subfolder(general, subset)) or subfolder(top, subset)
+    # Among several label files, `images` may be another's, with the same file names.
+    alone = subset[0] in ("annotations", "result") or len(list(folder.glob("[!.]*.json"))) == 1
+    if found := found or (alone and general):
         return Images(str(found))
     raise no_images(path)
 

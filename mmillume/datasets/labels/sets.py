@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import groupby
 from pathlib import Path
 
 from mmillume.datasets.files import (
@@ -47,11 +48,9 @@ def read_labels(
         split: The split to read from a YOLO ``data.yaml`` or ``obj.data``.
         trust_labels: Go on even if many labels are clipped, empty or without an image.
     """
-    gathered: dict[Chosen, list[str]] = defaultdict(list)
-    for given, images in _pair(ann_file, img_dir):
-        gathered[images] += _label_paths(given)
     sets = []
-    for images, paths in gathered.items():
+    for images, pairs in groupby(_pair(ann_file, img_dir), lambda pair: pair[1]):
+        paths = [path for given, _ in pairs for path in _label_paths(given)]
         for where, labels in _read_sets(list(dict.fromkeys(paths)), images, split):
             sets.append(settle(labels, where))
             if sets[-1].doubts and not trust_labels:

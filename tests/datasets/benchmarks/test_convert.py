@@ -1,11 +1,15 @@
+import os
 import shutil
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
+from mmillume.datasets.benchmarks import convert
 from mmillume.datasets.benchmarks.cityscapes import NAMES, mask_boxes
 
 STREET = [
@@ -226,3 +230,33 @@ def test_existing_images_folder_is_never_replaced(download, tool):
     with pytest.raises(SystemExit, match="another --out"):
         tool("prepare", "bdd100k", "--out", root)
     assert (root / "images/100k/val/0a-00.jpg").is_file()
+
+
+@pytest.mark.parametrize("name", ["train.json", "train.txt"])
+def test_a_users_own_labels_are_never_replaced(name, download, tool):
+    download("kitti")
+    Path(name).write_text("mine")
+    with pytest.raises(SystemExit, match=f"{name} is in the way"):
+        tool("prepare", "kitti", "--out", ".")
+    assert Path(name).read_text() == "mine"
+
+
+def test_a_disk_without_links_is_refused_before_any_work(download, tool, monkeypatch):
+    def refuse(*args, **kwargs):
+        raise OSError(1, "Operation not permitted")
+
+    download("kitti")
+    monkeypatch.setattr(Path, "symlink_to", refuse)
+    monkeypatch.setitem(convert.READERS, "kitti", lambda root: pytest.fail("it read the download"))
+    with pytest.raises(SystemExit, match=r"Cannot make a link.*not permitted"):
+        tool("prepare", "kitti")
+    assert not Path("data/prepared").exists()
+
+
+def test_windows_gets_a_junction_which_needs_no_privilege(download, tool, monkeypatch):
+    root = download("kitti")
+    monkeypatch.setattr(convert, "sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setitem(sys.modules, "_winapi", SimpleNamespace(CreateJunction=os.symlink))
+    monkeypatch.delattr(Path, "symlink_to")
+    tool("prepare", "kitti")
+    assert os.readlink("data/prepared/kitti/images") == str(root.resolve())
