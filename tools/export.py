@@ -1,28 +1,29 @@
 """Write a trained detector as one self-contained file, and as an ONNX model."""
 
-import argparse
-
-from mmillume.cli import run_tool
-from mmillume.paths import find_config
+from mmillume.cli import Parser, run_tool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume export", description=__doc__)
+    parser = Parser(prog="mmillume export", description=__doc__)
     parser.add_argument("checkpoint", help="a checkpoint, or a run's folder for its last one")
     parser.add_argument(
         "--out", default="model.pth", help="the file (model.pth); the .onnx file goes beside it"
     )
     parser.add_argument("--config", help="use this config, not the one stored in the checkpoint")
     parser.add_argument("--no-onnx", action="store_true", help="write only the .pth file")
+    parser.add_argument(
+        "--stock",
+        action="store_true",
+        help="write a plain checkpoint for the MMDetection config that --model named",
+    )
     parser.add_argument("--force", action="store_true", help="replace files that exist")
     args = parser.parse_args()
 
-    from mmengine import Config
-
     from mmillume.inference.export import export
+    from mmillume.inference.predictor import read_config
 
-    config = Config.fromfile(find_config(args.config)) if args.config else None
-    for line in export(args.checkpoint, args.out, config, not args.no_onnx, args.force):
+    config, onnx = read_config(args.config), not args.no_onnx
+    for line in export(args.checkpoint, args.out, config, onnx, args.force, stock=args.stock):
         print(line, flush=True)
 
 

@@ -1,13 +1,30 @@
 """PyTorch's tracing ONNX exporter, the only one that all supported releases have."""
 
-import functools
+import io
+import warnings
 from collections.abc import Callable
+from typing import Any
 
 import torch
+from torch.overrides import TorchFunctionMode
 
 # torch 2.5 added the switch, and 2.9 made the other exporter its default.
-trace_to_onnx: Callable = (
-    functools.partial(torch.onnx.export, dynamo=False)
-    if torch.__version__ >= "2.5"
-    else torch.onnx.export
-)
+_TRACING = {"dynamo": False} if torch.__version__ >= "2.5" else {}
+
+
+class _PlainSort(TorchFunctionMode):
+    """The exporter refuses ``stable=True``, though ONNX's sort is always stable."""
+
+    def __torch_function__(
+        self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
+    ) -> Any:
+        return func(*args, **{k: v for k, v in (kwargs or {}).items() if k != "stable"})
+
+
+def trace_to_onnx(module: torch.nn.Module, example: torch.Tensor, **options: Any) -> bytes:
+    """The ONNX model of ``module``, which takes one tensor; ``options`` are the exporter's."""
+    file: Any = io.BytesIO()
+    with warnings.catch_warnings(), torch.no_grad(), _PlainSort():
+        warnings.simplefilter("ignore")  # of strides frozen in the trace, which are constants
+        torch.onnx.export(module, (example,), file, **_TRACING, **options)
+    return file.getvalue()

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from mmillume.errors import UserError
 from mmillume.paths import atomic_write
 
 _MOST_NAMED = 15  # more names than this would hide the image
@@ -131,8 +132,11 @@ def to_picture(image: np.ndarray, long_side: int | None = None) -> Image.Image:
 
 def save_picture(picture: Image.Image, path: str | Path) -> None:
     """Write a picture in the format that the suffix of ``path`` names."""
+    format = Image.registered_extensions().get(Path(path).suffix.lower())
+    if format not in Image.SAVE:
+        raise UserError(f"{path} names no picture format. End it in .jpg or .png.")
     with atomic_write(path) as partial:
-        picture.save(partial, Image.registered_extensions()[Path(path).suffix.lower()], quality=90)
+        picture.save(partial, format, quality=90)
 
 
 def _write(

@@ -1,10 +1,9 @@
 """Command-line arguments that analyze, report, export and detect share. This imports no torch."""
 
 import argparse
-import os
-from pathlib import Path
+from collections.abc import Iterable, Sequence
 
-from mmillume.errors import UserError
+from mmillume.outputs import check_folder  # noqa: F401
 
 THRESHOLD = 0.5  # the score from which a detection is drawn, by default
 
@@ -35,18 +34,23 @@ def add_device(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda or cuda:N (a GPU if there is one)")
 
 
-def check_folder(out: Path) -> None:
-    """Refuse an output folder that cannot be written, before any long work."""
-    nearest = next(path for path in (out.absolute(), *out.absolute().parents) if path.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK)):
-        problem = "read-only" if nearest.is_dir() else "a file"
-        raise UserError(f"Cannot write in {out}: {nearest} is {problem}. Choose another --out.")
+def describe_thresholds(classes: Sequence[str], thresholds: Iterable[float]) -> str:
+    """The first few classes with their thresholds, for one line of output."""
+    pairs = [f"{name} {value:.2f}" for name, value in zip(classes, thresholds)]
+    return ", ".join(pairs[:8]) + (f" and {len(pairs) - 8} more" if len(pairs) > 8 else "")
 
 
 def score(text: str) -> float:
     if not 0 <= float(text) <= 1:
         raise argparse.ArgumentTypeError(f"a score is between 0 and 1, not {text}")
     return float(text)
+
+
+def tile(text: str) -> bool | float | None:
+    choices = {"auto": None, "on": True, "off": False}
+    if text not in choices and not 0 < float(text) <= 8:
+        raise argparse.ArgumentTypeError(f"a scale is above 0 and at most 8, not {text}")
+    return choices[text] if text in choices else float(text)
 
 
 def count(text: str) -> int:

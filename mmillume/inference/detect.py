@@ -1,6 +1,7 @@
-"""Running a model over an image, a folder or a video."""
+"""Running a model over images and videos, into an output folder."""
 
 import json
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,16 +11,23 @@ from typing import Any, TextIO
 import numpy as np
 from tqdm import tqdm
 
-from mmillume.datasets.images import IMAGE_SUFFIXES, find_files, read_header, read_image
-from mmillume.datasets.transforms import PrepareImage
+from mmillume.datasets.images import mark_drawn, read_header, read_image
+from mmillume.datasets.labels.write import DatasetWriter
+from mmillume.datasets.resize import Resize
+from mmillume.datasets.video import Video
 from mmillume.errors import UserError
-from mmillume.evaluation import Detections
-from mmillume.inference.arguments import THRESHOLD, check_folder
-from mmillume.inference.drawing import draw_detections, save_picture
-from mmillume.inference.predictor import Predictor
+from mmillume.inference.arguments import describe_thresholds
+from mmillume.inference.folder import OutputFolder, is_video
+from mmillume.inference.model import Model, Result, load
 from mmillume.inference.results import CocoResults
-from mmillume.inference.video import VIDEO_SUFFIXES, Video, write_video
+from mmillume.inference.scale import tile_scales
+from mmillume.inference.video import write_video
 from mmillume.paths import atomic_write
+
+_NO_RANGE = (
+    "The model has no intensity range, so each image of more than 8 bits was scaled by its own. "
+    "Give --intensity-range to scale them alike."
+)
 
 
 @dataclass
@@ -27,46 +35,54 @@ class Outcome:
     """What ``detect`` did. ``failures`` name files whose results are missing or incomplete."""
 
     images: int = 0
-    detections: int = 0
+    detections: int = 0  # in results.json
+    objects: int = 0  # those that reach their class's threshold
+    thresholds: str = ""
+    data_set: Path | None = None
     notes: list[str] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
 
 
 def detect(
     model: str | Path,
-    path: str | Path,
+    path: str | Path | Sequence[str | Path],
     out: str | Path,
-    threshold: float = THRESHOLD,
     min_score: float = 0.0,
     pictures: bool = True,
+    format: str | None = None,
     ids: str | Path | None = None,
     intensity_range: Sequence[float] | None = None,
-    device: str | None = None,
     force: bool = False,
+    **options: Any,
 ) -> Outcome:
-    """Write ``results.json``, ``images.json`` and ``pictures/`` in ``out``.
+    """Detect in files, folders, globs and list files, and fill the ``OutputFolder`` ``out``.
 
-    ``threshold`` is the least score that is drawn, and ``min_score`` the least that is written.
+    ``options`` are ``load``'s. Its thresholds apply to the pictures and the data set, and
+    ``min_score`` to ``results.json``, whose low scores are there to be scored.
     """
-    path, out, outcome = Path(path).expanduser(), Path(out).expanduser(), Outcome()
-    check_folder(out)
-    files = _find_inputs(path, outcome.notes)
-    drawn = _picture_paths(list(files), out / "pictures") if pictures else {}
-    outputs = [out / "results.json", out / "images.json", *drawn.values()]
-    _check_outputs(outputs, [*files.values(), Path(model), Path(ids or model)], force)
-    predictor = _open_model(Path(model).expanduser(), device)
+    folder, outcome = OutputFolder(out, format), Outcome()
+    given = [path] if isinstance(path, str | Path) else list(path)
+    files = folder.find_inputs(given, outcome.notes)
+    drawn = folder.picture_paths(list(files)) if pictures else {}
+    folder.check(list(drawn.values()), [*given, *files.values(), model, ids], force)
+    loaded = load(model, **options)
     if intensity_range is not None:
-        predictor.prepare.intensity_range = PrepareImage(
-            intensity_range=intensity_range
-        ).intensity_range
-    results = CocoResults(predictor.classes, min_score, Path(ids) if ids else None)
+        limits = Resize(intensity_range=intensity_range).intensity_range
+        loaded.detector.prepare.intensity_range = limits
+    results = CocoResults(loaded.thresholds, min_score, Path(ids) if ids else None)
 
-    with atomic_write(outputs[0]) as partial, partial.open("w") as file:
+    with (
+        atomic_write(folder.results) as partial,
+        partial.open("w") as file,
+        folder.write_data_set(loaded.classes) as data_set,
+    ):
+        if drawn:
+            mark_drawn(folder.pictures)
         file.write("[")
-        run = _Run(predictor, results, file, threshold, outcome.notes)
+        run = _Run(loaded, results, file, data_set, outcome)
         for name, source in tqdm(files.items(), unit="file", disable=len(files) == 1 or None):
             try:
-                (run.video if _is_video(name) else run.image)(name, source, drawn.get(name))
+                (run.video if is_video(name) else run.image)(name, source, drawn.get(name))
             except UserError as error:
                 outcome.failures.append(str(error))
             except Exception as error:  # out of memory on one huge image, say
@@ -77,32 +93,35 @@ def detect(
         file.write("\n]\n")
         if not results.images:
             raise UserError("\n".join(outcome.failures[:10]))
-    with atomic_write(outputs[1]) as partial:
-        partial.write_text(json.dumps(results.index() | {"info": {"failures": outcome.failures}}))
+    info = {"failures": outcome.failures, "data_set": folder.data_set}
+    with atomic_write(folder.index) as partial:
+        partial.write_text(json.dumps(results.index() | {"info": info}))
     outcome.images, outcome.detections = len(results.images), results.count
+    outcome.thresholds = describe_thresholds(loaded.classes, loaded.thresholds.values())
+    outcome.data_set = folder.labels
+    outcome.notes += [_describe_choice(*choice) for choice in run.large.items()]
     return outcome
 
 
 @dataclass
 class _Run:
-    predictor: Any
+    model: Model
     results: CocoResults
     file: TextIO
-    threshold: float
-    notes: list[str]
+    data_set: DatasetWriter | None
+    outcome: Outcome
+    large: Counter = field(default_factory=Counter)  # frames, by the scale chosen for them
 
     def image(self, name: str, source: Path, picture: Path | None) -> None:
-        limits = self.predictor.prepare.intensity_range
+        limits, notes = self.model.detector.prepare.intensity_range, self.outcome.notes
         image = read_image(source, limits)
-        note = (
-            "The model has no intensity range, so each image of more than 8 bits was scaled by its "
-            "own. Give --intensity-range to scale them alike."
-        )
-        if limits is None and note not in self.notes and read_header(source).deep:
-            self.notes.append(note)
-        found = self._detect(image, file_name=name)
+        if limits is None and _NO_RANGE not in notes and read_header(source).deep:
+            notes.append(_NO_RANGE)
+        result = self._detect(image, file_name=name)
+        if self.data_set is not None:
+            self.data_set.add(name, source, result.boxes, result.labels, result.scores)
         if picture is not None:
-            save_picture(self._draw(image, found), picture)
+            result.save(picture)
 
     def video(self, name: str, source: Path, picture: Path | None) -> None:
         if self.results.ids:
@@ -112,78 +131,37 @@ class _Run:
             add = stack.enter_context(write_video(picture, video.rate)) if picture else None
             frames = tqdm(video, total=video.stated_length, unit="frame", leave=False, disable=None)
             for number, frame in enumerate(frames):
-                found = self._detect(frame, file_name=name, frame=number)
+                result = self._detect(frame, file_name=name, frame=number)
+                if self.data_set is not None:
+                    found = result.boxes, result.labels, result.scores
+                    self.data_set.add(f"{name}_{number:06}", frame, *found)
                 if add is not None:
-                    add(np.ascontiguousarray(np.asarray(self._draw(frame, found))[..., ::-1]))
+                    add(np.ascontiguousarray(np.asarray(result.draw())[..., ::-1]))
         # Some containers only estimate their length, so this is no failure.
         if number + 1 < 0.98 * video.stated_length:
-            self.notes.append(
+            self.outcome.notes.append(
                 f"{source} states {video.stated_length} frames, but only {number + 1} could be "
                 "decoded. It may be damaged."
             )
 
-    def _detect(self, image: np.ndarray, **about: Any) -> Detections:
-        found = self.predictor(image)
+    def _detect(self, image: np.ndarray, **about: Any) -> Result:
+        found, tile = self.model.find_all(image)
         height, width = image.shape[:2]
-        self.results.add(self.file, found, {**about, "width": width, "height": height})
-        return found
-
-    def _draw(self, image: np.ndarray, found: Detections) -> Any:
-        return draw_detections(image, found, self.predictor.classes, self.threshold)
-
-
-def _open_model(path: Path, device: str | None) -> Any:
-    if path.suffix.lower() != ".onnx":
-        return Predictor(path, device=device)
-    if device not in (None, "cpu"):
-        raise UserError(f"An ONNX model runs on the CPU here. For {device}, give the .pth file.")
-    from mmillume.inference.onnx_model import OnnxPredictor
-
-    return OnnxPredictor(path)
+        self.results.add(self.file, found, dict(about, width=width, height=height, tile=tile))
+        if self.model.tile is None and (tile or tile_scales(self.model.detector, (width, height))):
+            self.large[tile] += 1
+        result = self.model.keep(image, found, tile)
+        self.outcome.objects += len(result)
+        return result
 
 
-def _is_video(name: str) -> bool:
-    return name.lower().endswith(VIDEO_SUFFIXES)
-
-
-def _find_inputs(path: Path, notes: list[str]) -> dict[str, Path]:
-    """The files to read, by their names relative to ``path``."""
-    if path.is_file():
-        return {path.name: path}
-    if not path.is_dir():
-        raise UserError(f"{path} does not exist. Give an image, a folder or a video.")
-    found, suffixes = find_files(path, ("",)), IMAGE_SUFFIXES + VIDEO_SUFFIXES
-    names = [name for name in found if name.lower().endswith(suffixes)]
-    if not names:
-        raise UserError(f"{path} holds no images or videos ({', '.join(suffixes)}).")
-    if others := sorted(set(found) - set(names)):
-        notes.append(f"Files of other types were left out, such as {others[0]}: {len(others):,}.")
-    return {Path(name).as_posix(): path / name for name in names}
-
-
-def _picture_paths(names: Sequence[str], folder: Path) -> dict[str, Path]:
-    """A picture for each file, all different: ``a.jpg`` stays, and ``a.png`` is ``a.png.jpg``."""
-    paths, taken = {}, set()
-    for name in names:
-        suffix = ".mp4" if _is_video(name) else ".jpg"
-        picture = name if name.lower().endswith(suffix) else name + suffix
-        while picture.casefold() in taken:
-            picture += suffix
-        taken.add(picture.casefold())
-        paths[name] = folder / picture
-    return paths
-
-
-def _check_outputs(outputs: Sequence[Path], inputs: Sequence[Path], force: bool) -> None:
-    existing = [path for path in outputs if path.exists()]
-    read = {_identity(path) for path in inputs if path.exists()} if existing else set()
-    for path in existing:
-        if _identity(path) in read:
-            raise UserError(f"{path} is an input, and would be overwritten. Choose another --out.")
-    if existing and not force:
-        raise UserError(f"{existing[0]} exists. Choose another --out, or replace it with --force.")
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _describe_choice(tile: float | None, frames: int) -> str:
+    if tile is None:
+        return (
+            f"Large frames that were shrunk, as windows showed no more objects: {frames:,}. "
+            "--tile on cuts them up."
+        )
+    return (
+        f"Large frames that were cut into windows, at {tile:.3g} times their size: {frames:,}. "
+        "--tile off shrinks them."
+    )

@@ -1,19 +1,22 @@
 """One self-contained file that holds a trained detector and nothing else."""
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from mmdet.registry import MODELS
+from mmdet.registry import DATASETS, MODELS
 from mmengine import Config
 
-from mmillume.datasets.labelled import make_palette
+from mmillume.datasets.drawing import make_palette
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
-from mmillume.inference.arguments import check_folder
-from mmillume.inference.predictor import Predictor
-
-_BATCHED = {"RPNHead": "BatchedRPNHead", "StandardRoIHead": "BatchedRoIHead"}
+from mmillume.evaluation.thresholds import find_thresholds
+from mmillume.inference.arguments import THRESHOLD, describe_thresholds
+from mmillume.inference.deployed import changes_features, deployed_config
+from mmillume.inference.predictor import Predictor, dataset_configs
+from mmillume.inference.stock import write_stock
+from mmillume.outputs import check_outputs
+from mmillume.paths import find_checkpoint
 
 
 def export(
@@ -22,87 +25,79 @@ def export(
     config: Config | None = None,
     onnx: bool = True,
     force: bool = False,
+    thresholds: Sequence[float] | None = None,
+    stock: bool = False,
 ) -> Iterator[str]:
-    """Write ``out`` and, beside it, the ONNX model. Yields a line as each is done."""
-    out = Path(out).expanduser()
+    """Write ``out`` and, beside it, the ONNX model. Yields a line as each step is done.
+
+    Args:
+        thresholds: The least score of each class. By default they are measured on the run's data.
+        stock: Write only a plain checkpoint for the MMDetection config that was adapted.
+    """
+    out, checkpoint = Path(out).expanduser(), find_checkpoint(checkpoint)
     if out.suffix != ".pth" or out.is_dir():
         raise UserError(f"--out must name a .pth file, not {out}. The .onnx file goes beside it.")
-    check_folder(out.parent)
-    paths = [out, out.with_suffix(".onnx")][: 1 + onnx]
+    onnx, beside = onnx and not stock, out.with_suffix(".onnx")
+    check_outputs([out, beside][: 1 + onnx], [checkpoint], force, stale=[] if onnx else [beside])
     trained = Predictor(checkpoint, config, "cpu")
-    for path in filter(Path.exists, paths):
-        if path.samefile(trained.path):
-            raise UserError(f"{path} is the checkpoint itself. Choose another --out.")
-        if not force:
-            raise UserError(f"{path} exists. Choose another --out, or replace it with --force.")
-    write_deployed(trained, out)
-    yield f"Wrote {out} ({out.stat().st_size / 1e6:.1f} MB)."
+    if stock:
+        yield write_stock(trained, out)
+    else:
+        yield _set_thresholds(trained, thresholds)
+        write_deployed(trained, out)
+    beside.unlink(missing_ok=True)  # or another model might stay beside this one
+    yield _wrote(out)
     if onnx:
-        from mmillume.inference.onnx_model import write_onnx
+        from mmillume.inference.onnx_writer import onnx_problem, write_onnx
 
-        paths[1].unlink(missing_ok=True)  # or a failure would leave another model beside this one
-        matched, total = write_onnx(Predictor(out, device="cpu"), paths[1])
+        deployed = Predictor(out, config, "cpu")
+        if problem := onnx_problem(deployed):
+            yield f"No ONNX model was written: {problem}."
+            return
+        matched, total = write_onnx(deployed, beside)
         yield (
-            f"Wrote {paths[1]} ({paths[1].stat().st_size / 1e6:.1f} MB). Under onnxruntime, "
-            f"{matched} of {total} detections on two test patterns match PyTorch's."
+            f"{_wrote(beside)} Under onnxruntime, {matched} of {total} detections on two test "
+            "patterns match PyTorch's."
         )
 
 
 def write_deployed(trained: Predictor, path: Path) -> None:
-    """Save the weights that inference reads, with the config that ``DetInferencer`` needs."""
-    config = deployed_config(trained)
-    model = MODELS.build(copy.deepcopy(config.model))
-    blocks = trained.model.neck.blocks
-    attending = [block for block in blocks if block.attention is not None]
+    """Save the weights that inference reads, with their config and thresholds."""
+    config = deployed_config(trained.config, trained.classes, trained.pipeline)
     weights = trained.model.state_dict()
-    for number, block in enumerate(attending):  # their numbers close up over the dropped blocks
-        weights |= block.state_dict(prefix=f"neck.blocks.{number}.")
-    classes = trained.classes
+    blocks = (trained.config.model.get("neck") or {}).get("blocks", ())
+    kept = [number for number, block in enumerate(blocks) if changes_features(block)]
+    for new, old in enumerate(kept):  # their numbers close up over the dropped blocks
+        weights |= trained.model.neck.blocks[old].state_dict(prefix=f"neck.blocks.{new}.")
     meta = {
         "cfg": "".join(f"{key} = {value!r}\n" for key, value in config.to_dict().items()),
-        "dataset_meta": {"classes": classes, "palette": make_palette(len(classes))},
+        "dataset_meta": {"classes": trained.classes, "palette": make_palette(len(trained.classes))},
+        "thresholds": trained.thresholds,
     }
-    write_checkpoint(
-        path, {"meta": meta, "state_dict": {k: weights[k] for k in model.state_dict()}}
-    )
+    names = MODELS.build(copy.deepcopy(config.model)).state_dict()
+    write_checkpoint(path, {"meta": meta, "state_dict": {name: weights[name] for name in names}})
 
 
-def deployed_config(trained: Predictor) -> Config:
-    """The model without its training-only parts, and its pipeline. No path is left in it."""
-    model = _without_paths(trained.config.to_dict()["model"])
-    for key in ("train_cfg", "instance_alignment", "domain_weight", "reversal"):
-        model.pop(key, None)
-    # A block without attention only judges features; it never changes them.
-    model["neck"]["blocks"] = [
-        options
-        for options, block in zip(model["neck"].get("blocks", ()), trained.model.neck.blocks)
-        if block.attention is not None
-    ]
-    for head in (model["rpn_head"], model["roi_head"]):  # same weights, and they have an ONNX form
-        head["type"] = _BATCHED.get(head["type"], head["type"])
-    dataset = dict(
-        type="LabelledImages",
-        ann_file=None,
-        img_dir=None,
-        classes=trained.classes,
-        pipeline=trained.pipeline,
-        test_mode=True,
-    )
-    return Config(
-        dict(
-            custom_imports=trained.config.get("custom_imports", dict(imports=["mmillume.plugin"])),
-            default_scope="mmdet",
-            model=model,
-            test_dataloader=dict(dataset=dataset),
-            visualizer=dict(type="DetLocalVisualizer", name="visualizer"),
-        )
-    )
+def _set_thresholds(trained: Predictor, given: Sequence[float] | None) -> str:
+    """Give the model its thresholds, unless it has them or its data is gone, and say so."""
+    if given is None and trained.thresholds is None:
+        source, target, _ = dataset_configs(trained.config)
+        try:
+            if not source:
+                raise UserError("The config names no training data.")
+            labelled = DATASETS.build(source)
+            unlabelled = DATASETS.build(target) if target else labelled
+            detector = Predictor(trained.path, trained.config, fast=True)  # as `detect` runs it
+            given = find_thresholds(detector, labelled, unlabelled)
+        except UserError as error:
+            reason = str(error).splitlines()[0]
+            return f"No thresholds are stored, so `detect` will use {THRESHOLD}. {reason}"
+    if given is not None:
+        if len(given) != len(trained.classes):
+            raise UserError(f"{len(given)} thresholds were given for {list(trained.classes)}.")
+        trained.thresholds = [float(value) for value in given]
+    return f"Thresholds: {describe_thresholds(trained.classes, trained.thresholds or ())}."
 
 
-def _without_paths(settings: dict) -> dict:
-    """Drop, at any depth, the settings that say where starting weights come from."""
-    return {
-        key: _without_paths(value) if isinstance(value, dict) else value
-        for key, value in settings.items()
-        if key not in ("pretrained_weights", "pretrained", "init_cfg")
-    }
+def _wrote(path: Path) -> str:
+    return f"Wrote {path} ({path.stat().st_size / 1e6:.1f} MB)."

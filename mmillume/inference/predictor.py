@@ -1,6 +1,7 @@
 """A trained detector, with the way from a file to its input."""
 
 import copy
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -8,50 +9,67 @@ import torch
 from mmengine import Config
 from mmengine.dataset import Compose, pseudo_collate
 
+import mmillume.plugin  # noqa: F401
 from mmillume.datasets.transforms import PrepareImage
-from mmillume.engine.checkpoints import load_model, run_checkpoints
+from mmillume.datasets.unmoved import run_unmoved
+from mmillume.engine.checkpoints import load_model, read_checkpoint
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
-from mmillume.models import UDADetector
+from mmillume.inference.deployed import deployed_model
+from mmillume.inference.fast import accelerate
+from mmillume.inference.frames import FrameDetector
+from mmillume.models import AdaptiveDetector
+from mmillume.paths import find_checkpoint, find_config
 
 
-class Predictor:
-    """Detects objects in BGR arrays. It touches none of the config's data.
+class Predictor(FrameDetector):
+    """A PyTorch model. It touches none of the config's data.
 
     Args:
         path: A checkpoint, an exported model, or a run's folder for its last checkpoint.
-        config: By default, the one stored in the file.
+        config: By default, the one stored in the file. An export takes its run's.
         device: By default, a GPU if there is one.
+        fast: Whether to ``accelerate`` the model, which then serves for nothing but detecting.
     """
 
+    prepare: PrepareImage
+
     def __init__(
-        self, path: str | Path, config: Config | None = None, device: str | None = None
+        self,
+        path: str | Path,
+        config: Config | None = None,
+        device: str | None = None,
+        fast: bool = False,
     ) -> None:
-        self.path = find_checkpoint(path)
-        self.model, self.config = load_model(self.path, config, choose_device(device))
-        if not isinstance(self.model, UDADetector):
+        self.path, where = find_checkpoint(path), choose_device(device)
+        if config is not None and _is_export(read_checkpoint(self.path)["meta"]):
+            config = Config(config.to_dict() | {"model": deployed_model(config)})
+        self.model, self.config = load_model(self.path, config, where)
+        if not isinstance(self.model, AdaptiveDetector):
             raise UserError(f"{self.path} holds a {type(self.model).__name__}, not a detector.")
-        self.classes = self.model.classes
+        self.classes, self.thresholds = self.model.classes, self.model.meta.get("thresholds")
         self.pipeline = deployed_pipeline(self.config)
-        self._steps = Compose(self.pipeline[1:])
-        self.prepare: PrepareImage = self._steps.transforms[0]
+        self.prepare, *self._steps, self._pack = Compose(self.pipeline[1:]).transforms
+        self._context = accelerate(self.model) if fast else nullcontext
 
     @torch.no_grad()
-    def __call__(self, image: np.ndarray) -> Detections:
-        """Detections, best first, in pixels of an upright uint8 BGR ``image`` (H, W, 3)."""
-        (sample,) = self.model.test_step(pseudo_collate([self._steps({"img": image})]))
+    def run(self, image: np.ndarray) -> Detections:
+        shape = image.shape[:2]
+        results = dict(img=image, img_shape=shape, ori_shape=shape, scale_factor=(1, 1))
+        item = self._pack(run_unmoved(results, self._steps))
+        with self._context():
+            (sample,) = self.model.test_step(pseudo_collate([item]))
         found = sample.pred_instances.cpu().numpy()
         return Detections(found.bboxes, found.labels, found.scores)
 
 
-def find_checkpoint(path: str | Path) -> Path:
-    """Return ``path``, or the last checkpoint in it if it is a folder."""
-    path = Path(path).expanduser()
-    if not path.is_dir():
-        return path
-    if not (saved := run_checkpoints(path)):
-        raise UserError(f"{path} holds no iter_N.pth. Give a checkpoint, or a run's work folder.")
-    return saved[-1]
+def _is_export(meta: dict) -> bool:
+    return "dataset_meta" in meta and "iter" not in meta
+
+
+def read_config(config: str | Path | Config | None) -> Config | None:
+    """The config in a file, or with a shipped name, that the user gave."""
+    return Config.fromfile(find_config(config)) if isinstance(config, str | Path) else config
 
 
 def dataset_configs(config: Config) -> tuple[dict, dict, dict]:

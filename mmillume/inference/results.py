@@ -1,7 +1,7 @@
 """Detections in COCO's results format, written as they come."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import TextIO
 
@@ -17,11 +17,12 @@ class CocoResults:
     Both are numbered from 1, unless ``ids`` names a COCO file whose numbers to use.
     """
 
-    def __init__(self, classes: Sequence[str], min_score: float, ids: Path | None) -> None:
-        self.classes, self.min_score, self.ids = classes, min_score, ids
+    def __init__(self, thresholds: Mapping[str, float], min_score: float, ids: Path | None) -> None:
+        self.classes, self.thresholds = list(thresholds), thresholds
+        self.min_score, self.ids = min_score, ids
         self.images: list[dict] = []
         self.count = 0
-        self._category_ids = list(range(1, len(classes) + 1))
+        self._category_ids = list(range(1, len(thresholds) + 1))
         self._unclaimed: dict[str, dict[str, int | str]] = {}  # by base name, then by path
         if ids is not None:
             self._read_ids(ids)
@@ -38,6 +39,7 @@ class CocoResults:
                     "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
                     "score": round(score, 6),
                     "category": self.classes[label],
+                    "above_threshold": score >= self.thresholds[self.classes[label]],
                     **{key: image[key] for key in ("file_name", "frame") if key in image},
                 }
                 file.write((",\n" if self.count else "\n") + json.dumps(entry))
@@ -45,7 +47,10 @@ class CocoResults:
 
     def index(self) -> dict:
         """A COCO file without annotations, which says what the numbers stand for."""
-        categories = [{"id": i, "name": name} for i, name in zip(self._category_ids, self.classes)]
+        categories = [
+            {"id": number, "name": name, "threshold": threshold}
+            for number, (name, threshold) in zip(self._category_ids, self.thresholds.items())
+        ]
         return {"info": {}, "images": self.images, "categories": categories, "annotations": []}
 
     def _claim_id(self, name: str) -> int | str:

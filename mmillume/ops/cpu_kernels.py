@@ -15,7 +15,7 @@ class _OneDNNLinear(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None
     ) -> Any:
-        if func is F.linear and len(args) == 3 and args[0].dtype == torch.float32:
+        if func is F.linear and len(args) == 3 and args[1].dtype == args[0].dtype == torch.float32:
             rows, weight, bias = args
             if rows.numel() and rows.dim() > 1 and torch.backends.mkldnn.is_available():
                 return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")

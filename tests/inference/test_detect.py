@@ -117,7 +117,7 @@ def test_training_detect_and_det_inferencer_see_the_same_pixels(
     monkeypatch.setattr(
         UDADetector, "test_step", lambda self, data: seen.extend(data["inputs"]) or step(self, data)
     )
-    detect(tmp_path / "model.pth", path, tmp_path / "out")
+    detect(tmp_path / "model.pth", path, tmp_path / "out", tile=False)
     DetInferencer(weights=str(tmp_path / "model.pth"), device="cpu", show_progress=False)(str(path))
     assert [torch.equal(pixels, trained_on) for pixels in seen] == [True, True]
 
@@ -145,7 +145,7 @@ def test_a_video_gives_each_frames_results_and_a_video(exported, tiny_data, tmp_
     for number, frame in enumerate(frames):
         scores = [entry["score"] for entry in results if entry["frame"] == number]
         np.testing.assert_allclose(scores, predictor(frame).scores, atol=1e-5)
-    assert [path.name for path in (out / "pictures").iterdir()] == ["v.avi.mp4"]
+    assert [path.name for path in (out / "pictures").glob("[!.]*")] == ["v.avi.mp4"]
     drawn = cv2.VideoCapture(str(out / "pictures/v.avi.mp4"))
     assert (drawn.get(cv2.CAP_PROP_FRAME_COUNT), drawn.get(cv2.CAP_PROP_FPS)) == (3, 12)
 
@@ -167,7 +167,7 @@ def test_bad_files_lose_no_other_results(exported, folder, tmp_path, monkeypatch
         cli.main()
     _, index = read(out)
     assert (len(index["images"]), len(index["info"]["failures"])) == (3, 4)
-    assert sum(path.is_file() for path in (out / "pictures").rglob("*")) == 3
+    assert len(list((out / "pictures").rglob("*.jpg"))) == 3
 
     with pytest.raises(UserError, match=r"c\.mp4"):  # and a run with no result replaces none
         detect(exported, folder / "c.mp4", out, force=True)
@@ -178,14 +178,14 @@ def test_bad_files_lose_no_other_results(exported, folder, tmp_path, monkeypatch
 def test_a_crash_or_an_interrupt_keeps_results(
     error, kept, exported, folder, tmp_path, monkeypatch
 ):
-    call = Predictor.__call__
+    call = Predictor.run
 
     def fail_on_the_second(self, image):
         if image.shape[1] == 96:
             raise error
         return call(self, image)
 
-    monkeypatch.setattr(Predictor, "__call__", fail_on_the_second)
+    monkeypatch.setattr(Predictor, "run", fail_on_the_second)
     outcome = detect(exported, folder, tmp_path / "out")
     assert "a.png.jpg" in outcome.failures[0]
     assert len({entry["image_id"] for entry in read(tmp_path / "out")[0]}) == kept
@@ -196,6 +196,8 @@ def test_inputs_are_never_overwritten(exported, folder, tmp_path):
     own = shutil.copy(folder / "a.png.jpg", tmp_path / "pictures/a.jpg")
     with pytest.raises(UserError, match="is an input"):
         detect(exported, own.parent, tmp_path, force=True)
+    with pytest.raises(UserError, match="did not write it"):
+        detect(exported, folder, tmp_path, force=True)
     assert own.read_bytes() == (folder / "a.png.jpg").read_bytes()
 
     detect(exported, folder, tmp_path / "out")

@@ -9,7 +9,6 @@ from mmdet.registry import MODELS
 
 from mmillume import cli
 from mmillume.engine.checkpoints import write_checkpoint
-from mmillume.errors import UserError
 from mmillume.inference.export import export
 from mmillume.inference.predictor import Predictor
 
@@ -74,8 +73,8 @@ def test_blocks_without_attention_and_stock_heads_export(tiny_config, save, tmp_
 def test_a_model_with_no_onnx_form_still_gets_its_file(tiny_config, save, tmp_path):
     checkpoint = save(tiny_config({"model.test_cfg.rcnn.nms.class_agnostic": True}))
     (tmp_path / "model.onnx").write_text("an earlier model")
-    with pytest.raises(UserError, match=r"no ONNX form.*--no-onnx"):
-        list(export(checkpoint, tmp_path / "model.pth", force=True))
+    *_, last = export(checkpoint, tmp_path / "model.pth", force=True)
+    assert last.startswith("No ONNX model was written") and "nms" in last
     assert Predictor(tmp_path / "model.pth").classes == ("red", "blue")
     assert not (tmp_path / "model.onnx").exists()
 
@@ -92,7 +91,7 @@ def test_the_tool_replaces_nothing_unasked(tiny_config, save, tmp_path, monkeypa
     with pytest.raises(SystemExit, match="--force"):
         run(out)
     assert out.read_text() == "mine"
-    with pytest.raises(SystemExit, match="the checkpoint itself"):
+    with pytest.raises(SystemExit, match="is an input"):
         run(checkpoint, "--force")
     with pytest.raises(SystemExit, match=r"must name a \.pth"):
         run(tmp_path / "model.onnx")

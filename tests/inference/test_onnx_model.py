@@ -13,7 +13,8 @@ from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
 from mmillume.inference.export import export
-from mmillume.inference.onnx_model import OnnxPredictor, check_match, count_matches, write_onnx
+from mmillume.inference.onnx_model import OnnxPredictor
+from mmillume.inference.onnx_writer import check_match, count_matches, write_onnx
 from mmillume.inference.portable import PortableAttention
 from mmillume.inference.predictor import Predictor
 from mmillume.models.safm import SelfAttention
@@ -34,6 +35,14 @@ LAYOUTS = {
         "rpn_head.in_channels": 64,
         "roi_head.bbox_roi_extractor.out_channels": 64,
         "roi_head.bbox_head.in_channels": 64,
+    },
+    "small": {
+        "backbone": NARROW | dict(dino=dict(width=64, depth=2, side=4), taps=(1, 2)),
+        "neck.blocks": blocks(("layer2", 16), ("inject.1", 32)),
+        "neck.fpn": dict(in_channels=[16, 32], out_channels=16),
+        "rpn_head": dict(in_channels=16, feat_channels=16),
+        "roi_head.bbox_roi_extractor": dict(out_channels=16, finest_scale=12),
+        "roi_head.bbox_head.in_channels": 16,
     },
     "vgg16": {"neck.blocks": blocks(("conv3_2", 256), ("conv4_2", 512))},
     "r50-fpn": {
@@ -66,7 +75,8 @@ def save_random(config, path):
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_onnx_matches_pytorch_at_sizes_that_were_not_traced(layout, tmp_path):
-    config = Config.fromfile(CONFIGS / f"recipes/illume_{layout}.py")
+    recipe = "illume-plus" if layout == "small" else "illume"
+    config = Config.fromfile(CONFIGS / f"recipes/{recipe}_{layout}.py")
     small = {
         "classes": ("a", "b", "c"),
         "pretrained_weights": None,
@@ -95,10 +105,10 @@ def test_attention_in_several_blocks_equals_attention_in_one():
     attention = SelfAttention(16, max_keys=2000)
     torch.nn.init.normal_(attention.output.weight)
     pixels, valid = torch.randn(1, 96, 96, 16), torch.zeros(1, 96, 96, dtype=torch.bool)
-    valid[:, :83, :91] = True  # 9,216 queries by 1,932 keys are three blocks
-    torch.testing.assert_close(
-        PortableAttention(attention)(pixels, valid), attention(pixels, valid)
-    )
+    valid[:, :83, :91] = True
+    portable = PortableAttention(attention, 96 * 96)
+    assert portable.parts == 5
+    torch.testing.assert_close(portable(pixels, valid), attention(pixels, valid))
 
 
 def test_the_documented_interface_needs_only_onnxruntime(exported, trained_checkpoint, tiny_data):
