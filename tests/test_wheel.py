@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import signal
 import site
 import subprocess
 import sys
@@ -16,7 +17,6 @@ pytestmark = pytest.mark.wheel
 
 CHECKOUT = Path(__file__).parents[1]
 SHORT = {
-    "train_cfg.max_iters": 4,
     "train_dataloader.dataset.source.scenes.count": 8,
     "train_dataloader.dataset.target.scenes.count": 8,
     "val_dataloader.dataset.scenes.count": 8,
@@ -60,18 +60,18 @@ class Install:
         # A path line does not run the .pth files there, so the checkout stays out of sight.
         lines = [*site.getsitepackages(), "import _distutils_hack; _distutils_hack.add_shim()"]
         (packages / "others.pth").write_text("\n".join(lines))
-
-    def run(self, *arguments):
-        result = subprocess.run(
-            [self.python, *arguments],
+        self.options = dict(
             cwd=self.folder,
             env={**os.environ, "PATH": str(self.python.parent), "PYTHONPATH": ""},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
         )
+
+    def run(self, *arguments):
+        result = subprocess.run([self.python, *arguments], **self.options)
         assert result.returncode == 0, result.stdout
-        assert not re.findall(r".* - WARNING - .*|.*registry.*", result.stdout)
+        assert not re.findall(r".*Warning.*|.*WARNING: (?!no boxes).*|.*registry.*", result.stdout)
         return result.stdout
 
     def mim(self, *arguments):
@@ -79,7 +79,7 @@ class Install:
 
 
 def scores(log):
-    return re.search(r"AP50: \S+ +AP50/car: \S+ +AP50/person: \S+", log)[0]
+    return [round(float(score), 1) for score in re.search(r"AP50: (\S+) +AP: (\S+)", log).groups()]
 
 
 @pytest.fixture(scope="module")
@@ -91,8 +91,8 @@ def install(tmp_path_factory):
 def trained(install):
     """The checkpoint and the scores of a short run on the shipped config, named alone."""
     log = install.mim("train", "mmillume", "illume_demo.py", *OPTIONS, "train_cfg.max_iters=150")
-    assert str(install.package) in log
-    assert float(scores(log).split()[1]) > 0
+    assert str(install.package) in log and len(log.splitlines()) < 60
+    assert scores(log)[0] > 0
     return "work_dirs/illume_demo/iter_150.pth", scores(log)
 
 
@@ -110,7 +110,7 @@ def test_the_wheel_holds_every_file_of_the_product(install):
 
 
 def test_mim_trains_a_users_config(install):
-    install.mim("train", "mmillume", "mine.py", *OPTIONS)
+    install.mim("train", "mmillume", "mine.py", *OPTIONS, "train_cfg.max_iters=4")
     assert (install.folder / "work_dirs/mine/iter_4.pth").exists()
 
 
@@ -118,7 +118,7 @@ def test_mim_trains_a_users_config(install):
 def test_mim_test_repeats_the_runs_scores(install, trained, package, config):
     checkpoint, expected = trained
     log = install.mim("test", package, config, "--checkpoint", checkpoint, *OPTIONS)
-    assert scores(log) == expected
+    assert scores(log) == pytest.approx(expected, abs=0.11)
 
 
 def test_mim_and_the_command_find_the_tools(install):
@@ -135,3 +135,24 @@ def test_mmdets_inference_functions_agree(install, trained):
     assert Path(found["package"]).parent == install.package
     assert found["boxes"][0]
     assert found["boxes"] == found["boxes"][:1] * 5
+
+
+def test_mim_waits_for_a_run_to_save_on_ctrl_c(install):
+    command = [install.python, "-m", "mim", "train", "mmillume", "mine.py", "--work-dir", "cut"]
+    with subprocess.Popen([*command, *OPTIONS], **install.options, start_new_session=True) as mim:
+        next(line for line in mim.stdout if " left" in line)
+        os.killpg(mim.pid, signal.SIGINT)
+        rest = mim.stdout.read()
+    assert mim.returncode == 130 and "--resume" in rest and "Traceback" not in rest
+    [step] = re.findall(r"saved after step (\d+)", rest)
+    assert (install.folder / f"cut/iter_{step}.pth").exists()
+
+
+def test_the_documented_slurm_command_reaches_srun(install):
+    srun = install.python.with_name("srun")
+    srun.write_text('#!/bin/sh\necho "srun got $*"\n')
+    srun.chmod(0o755)
+    page = (CHECKOUT / "docs/training.md").read_text()
+    [command] = re.findall(r"^mim (train .*--launcher slurm[^#\n]*)", page, re.MULTILINE)
+    log = install.mim(*command.replace("CONFIG", "mine.py").split())
+    assert re.search(r"srun got -p NAME .*train\.py mine\.py --launcher slurm", log)

@@ -63,16 +63,13 @@ def _resolve_prefix(module: ModuleType) -> None:
     module.Config._get_cfg_path = staticmethod(resolve)
 
 
-def _mind_children(module: ModuleType) -> None:
-    """Only the ``mim`` command imports this module, so no application is affected."""
-    import subprocess
+def _amend_mim(module: ModuleType) -> None:
+    from mmillume.compat.mim_command import amend
 
-    from mmillume.compat.mim_child import check_call
-
-    subprocess.check_call = check_call  # type: ignore[assignment]
+    amend()
 
 
-_AMENDED = {"mmengine.config.config": _resolve_prefix, "mim.cli": _mind_children}
+_AMENDED = {"mmengine.config.config": _resolve_prefix, "mim.cli": _amend_mim}
 
 
 def install() -> None:

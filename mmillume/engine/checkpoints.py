@@ -1,8 +1,7 @@
 """Checkpoints that hold only tensors and plain values, and are whole or absent."""
 
-import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from mmillume import __version__
 from mmillume.compat.cards import check_card
 from mmillume.compat.config_data import parse_config
 from mmillume.compat.safe_config import safe_config
+from mmillume.engine.same_settings import check_settings
 from mmillume.engine.work_dir import point_to
 from mmillume.errors import UserError
 from mmillume.outputs import written_by
@@ -79,7 +79,7 @@ def load_model(
     if config is None:
         config = stored_config(checkpoint, path)
     else:
-        check_anchors(checkpoint, config, path)
+        check_trained_as(checkpoint, config, path)
     check_card(torch.device(device))
     init_default_scope("mmdet")
     model = MODELS.build(config.model)
@@ -88,27 +88,13 @@ def load_model(
     return model.to(device).eval(), config
 
 
-def check_anchors(checkpoint: dict, config: Config, origin: object) -> None:
-    """Refuse weights whose boxes are measured from other anchors: their shapes may well fit."""
+def check_trained_as(checkpoint: dict, config: Config, origin: object) -> None:
+    """Refuse weights that were trained with other anchors or input: their shapes may well fit."""
     try:
         saved = parse_config(checkpoint["meta"]["cfg"], origin)["model"]
-    except (KeyError, UserError):  # bare weights say nothing about their anchors
+    except (KeyError, UserError):  # bare weights say nothing about their training
         return
-    trained = dict(_anchor_settings(saved))
-    for key, value in _anchor_settings(config.model):
-        if trained.get(key, value) != value:
-            raise UserError(
-                f"{origin} was trained with {key}={trained[key]}, but the config has {value}. Use "
-                "the checkpoint's, or start from it with `mmillume new_config --weights`."
-            )
-
-
-def _anchor_settings(settings: Any, prefix: str = "model") -> Iterator[tuple[str, Any]]:
-    for key, value in settings.items():
-        if isinstance(value, dict):
-            yield from _anchor_settings(value, f"{prefix}.{key}")
-        elif prefix.endswith(("anchor_generator", "prior_generator")) and key != "_scope_":
-            yield f"{prefix}.{key}", json.loads(json.dumps(value, default=str))  # tuples as lists
+    check_settings(saved, config.model, origin)
 
 
 def _plain(value: Any) -> Any:

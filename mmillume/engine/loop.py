@@ -115,7 +115,7 @@ class UDATrainLoop(BaseLoop):
                 data, done = next(batches), self._iter + 1
                 runner.call_hook("before_train_iter", batch_idx=self._iter, data_batch=data)
                 names, values = step(data, self._iter)
-                log.add(done, names, values, data["paths"], getattr(step, "finite_here", None))
+                log.add(done, names, values, data["paths"], step.finite_here)
                 if done == self.stop_at or any(done % hook.interval == 0 for hook in loggers):
                     log.flush(done)
                 outputs = dict(zip(names, values))

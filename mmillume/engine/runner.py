@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from mmdet.registry import RUNNERS
+from mmdet.registry import DATASETS, RUNNERS
 from mmengine import Config
 from mmengine.dist import broadcast_object_list, get_dist_info, is_main_process
 from mmengine.logging import MMLogger
@@ -23,12 +23,15 @@ from torch.utils.data import DataLoader
 
 from mmillume.compat.cards import check_card
 from mmillume.compat.environment import join_ranks, loading_settings
-from mmillume.datasets.checks import check_data
+from mmillume.datasets.checks import check_data, check_scored
+from mmillume.datasets.fingerprint import fingerprint
 from mmillume.engine import work_dir
-from mmillume.engine.checkpoints import check_anchors, read_checkpoint, write_checkpoint
+from mmillume.engine.checkpoints import check_trained_as, read_checkpoint, write_checkpoint
 from mmillume.engine.loaders import START_METHOD, usable_cores
 from mmillume.engine.optimizer import GuardedOptimWrapper
+from mmillume.engine.run_state import restore, snapshot
 from mmillume.engine.schedule import check_schedulers
+from mmillume.engine.start import start_from
 from mmillume.engine.terminal import (
     Terminal,
     describe_scores,
@@ -36,7 +39,7 @@ from mmillume.engine.terminal import (
     worth_logging,
 )
 from mmillume.errors import SHOWN, UserError
-from mmillume.outputs import lock_folder
+from mmillume.outputs import check_folder, lock_folder
 from mmillume.paths import find_checkpoint, run_checkpoints
 from mmillume.recipe.recipe import Recipe
 
@@ -63,6 +66,7 @@ class UDARunner(Runner):
 
     @classmethod
     def from_cfg(cls, cfg: Config) -> "UDARunner":
+        check_folder(cfg["work_dir"])
         runner = super().from_cfg(cfg)
         if _unlabelled(cfg.get("val_dataloader")):
             runner._val_dataloader = runner._val_loop = runner._val_evaluator = None
@@ -140,8 +144,10 @@ class UDARunner(Runner):
                 raise
             self._choose_start(work_dir.own_checkpoints(Path(self.work_dir)))
             validation = None if self.val_loop is None else self.val_dataloader.dataset
-            for line in check_data(self.train_dataloader.dataset, validation, self.model.classes):
+            paired = self.train_dataloader.dataset
+            for line in check_data(paired, validation, self.model.classes):
                 self.logger.info(line, extra=SHOWN)
+            self.data_record = fingerprint(paired) if is_main_process() else {}
             super().train()
         for line in describe_scores(self.metrics) if self.metrics else ():
             self.logger.info(line, extra=SHOWN)
@@ -168,8 +174,6 @@ class UDARunner(Runner):
     def _init_model_weights(self) -> None:
         super()._init_model_weights()
         if self._load_from is None and (weights := self.cfg.get("weights")):
-            from mmillume.engine.start import start_from
-
             self.logger.info(start_from(self.model, weights, self.cfg.model), extra=SHOWN)
 
     def test(self) -> dict:
@@ -185,6 +189,10 @@ class UDARunner(Runner):
                     f"The test set's classes are {list(found)}, but model.classes is "
                     f"{list(self.model.classes)}. Give both the same names in the same order."
                 )
+            trained = (
+                (self.cfg.get("train_dataloader") or {}).get("dataset", {}).get("target_labels")
+            )
+            check_scored(self.test_dataloader.dataset, trained and DATASETS.build(trained))
             self.terminal.shows_all = True  # what is left to log is the progress and the scores
             return super().test()
 
@@ -221,23 +229,10 @@ class UDARunner(Runner):
     def save_checkpoint(
         self, out_dir: str | Path, filename: str, meta: dict | None = None, **options: Any
     ) -> None:
-        """Save the scored weights as ``state_dict``, beside all that a resume needs."""
         if not is_main_process():
             return
-        average = self.recipe.average
-        checkpoint = {
-            "meta": {
-                "epoch": 0,
-                "iter": self.iter + 1,
-                "seed": self.seed,
-                "cfg": self.config_text,
-                "dataset_meta": self.train_dataloader.dataset.metainfo,
-                **(meta or {}),
-            },
-            "state_dict": (self.model if average is None else average.model).state_dict(),
-            "recipe": self.recipe.state_dict(),
-            "optimizer": self.optim_wrapper.state_dict(),
-        }
+        checkpoint = snapshot(self)
+        checkpoint["meta"].update(meta or {})
         self.call_hook("before_save_checkpoint", checkpoint=checkpoint)
         write_checkpoint(Path(out_dir, filename), checkpoint)
 
@@ -247,37 +242,14 @@ class UDARunner(Runner):
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
         if classes := checkpoint["meta"].get("dataset_meta", {}).get("classes"):
             self.model.check_classes(classes)
-        check_anchors(checkpoint, self.cfg, path)
+        check_trained_as(checkpoint, self.cfg, path)
         self.model.load_state_dict(checkpoint["state_dict"], strict=False)  # it checks the keys
         self._has_loaded = True
         self.logger.info(f"Loaded {path}", extra=SHOWN)
         return checkpoint
 
     def resume(self, filename: str, **options: Any) -> None:
-        checkpoint = self.load_checkpoint(filename)
-        if "optimizer" not in checkpoint or (
-            checkpoint["state_dict"].keys() != self.model.state_dict().keys()
-        ):
-            raise UserError(
-                f"{filename} lacks the training state of this model, so it cannot be resumed. "
-                "Start a new run from its weights with load_from."
-            )
-        meta = checkpoint["meta"]
-        if meta["iter"] > self.max_iters:
-            raise UserError(
-                f"{filename} is from step {meta['iter']:,}, but train_cfg.max_iters is "
-                f"{self.max_iters:,}. Raise that, or resume with the config in the run's folder."
-            )
-        self.recipe.load_state_dict(checkpoint["recipe"])
-        if not self.optim_wrapper.resume(checkpoint["optimizer"]):
-            self.logger.warning(
-                "The checkpoint was trained with another optimiser, so the config's starts without "
-                "momentum. The config that it was trained with would continue it exactly."
-            )
-        self._seed = meta["seed"]
-        self.train_loop.seek(meta["iter"])
-        state = "Resuming" if self.iter < self.max_iters else "The run has already finished,"
-        self.logger.info(f"{state} after step {self.iter:,} of {self.max_iters:,}.", extra=SHOWN)
+        restore(self, self.load_checkpoint(filename), filename)
 
 
 def _on_first_rank(action: Callable[[], T]) -> T:

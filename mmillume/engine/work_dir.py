@@ -10,7 +10,7 @@ from pathlib import Path
 from mmengine import Config
 
 from mmillume.errors import UserError
-from mmillume.outputs import check_folder, stamp, written_by
+from mmillume.outputs import stamp, written_by
 from mmillume.paths import atomic_write, run_checkpoints
 
 _TIME = "%Y%m%d_%H%M%S"
@@ -19,7 +19,6 @@ _HEADER = f"# {stamp('train')} It has the settings of this folder's latest start
 
 def new_log_folder(folder: Path) -> Path:
     """Make a folder for one start's logs, named by the time, that sorts after all earlier ones."""
-    check_folder(folder)
     time = max([datetime.now(), *(datetime.strptime(p.name, _TIME) for p in _log_folders(folder))])
     while True:
         with suppress(FileExistsError):

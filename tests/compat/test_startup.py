@@ -9,8 +9,9 @@ from mmillume.compat import startup
 from mmillume.paths import CONFIGS
 
 
-def run_python(code, folder):
-    return subprocess.check_output([sys.executable, "-c", code], cwd=folder, text=True).split()
+def run_python(code, folder, *flags):
+    command = [sys.executable, *flags, "-c", code]
+    return subprocess.check_output(command, cwd=folder, text=True).split()
 
 
 def test_starting_python_imports_only_the_hooks(tmp_path):
@@ -24,6 +25,16 @@ def test_an_mmcv_with_its_own_operators_keeps_them(tmp_path):
     (tmp_path / "mmcv/__init__.py").touch()
     (tmp_path / "mmcv/_ext.py").write_text("nms = 'own'")
     assert run_python("import mmcv._ext; print(mmcv._ext.nms)", tmp_path) == ["own"]
+
+
+def test_a_notebook_that_has_not_run_the_pth_file_works(tmp_path):
+    (tmp_path / "mine.py").write_text("_base_ = 'mmillume::demo/illume_demo.py'")
+    code = (
+        f"import sys; sys.path[:] = {[str(CONFIGS.parent), *sys.path]!r}\n"
+        "import mmengine, mmillume.plugin\n"
+        "print(*mmengine.Config.fromfile('mine.py').model.classes)"
+    )
+    assert run_python(code, tmp_path, "-S") == ["car", "person"]
 
 
 def test_a_second_install_adds_nothing():

@@ -1,4 +1,6 @@
+import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -250,3 +252,14 @@ def test_a_scheduler_counts_passes_over_the_source_across_a_resume(train, tmp_pa
         note = lambda runner, *_: rates.extend(runner.optim_wrapper.get_lr()["lr"])  # noqa: E731
         train(tmp_path, settings | {"train_cfg.stop_at": stop}, note)
     assert [rate / rates[0] for rate in rates] == [1, 1, 0.5, 0.5, 0.25, 0.25]
+
+
+def test_a_resume_says_what_changed_in_the_data(broken, train, tiny_data, capsys):
+    labels = json.loads((tiny_data / "source.json").read_text())
+    labels["annotations"][0]["category_id"] ^= 1
+    (broken / "changed.json").write_text(json.dumps(labels))
+    train(broken, RESUME | {"train_cfg.stop_at": 3})
+    assert "WARNING" not in capsys.readouterr().out
+    changed = {"train_dataloader.dataset.source.ann_file": str(broken / "changed.json")}
+    train(broken, RESUME | {"train_cfg.stop_at": 3} | changed)
+    assert re.search(r"WARNING: .*labels of 1 of the source.*0\.png", capsys.readouterr().out)

@@ -207,6 +207,9 @@ def test_two_ranks(trained_checkpoint, run_config, on_cpu, start_python, logged,
 
     paths, states = zip(*(torch.load(tmp_path / f"run/rank{rank}.pt") for rank in "01"))
     assert_close(*states, rtol=0, atol=0)
+    [log] = (tmp_path / "run").glob("*/*.log")
+    [skipped] = [line for line in log.read_text().splitlines() if "Skipped a step" in line]
+    assert skipped.endswith(f"at step 2 on {', '.join(paths[1][4:8])}.")
     started = read_checkpoint(trained_checkpoint)["state_dict"]
     assert not states[0][0]["student"]["rpn_head.rpn_cls.bias"].equal(
         started["rpn_head.rpn_cls.bias"]

@@ -1,7 +1,8 @@
-"""Makes the ``mim`` command a good parent to our tools.
+"""Mends the ``mim`` command. Nothing but that command imports this module.
 
 On Ctrl-C it would kill a tool within a quarter of a second, before the run is saved. It would
 leave one running after SIGTERM, and follow a tool's one line of error with its own traceback.
+From click 8.3 on, it takes an omitted option such as ``--srun-args`` for a value, and crashes.
 """
 
 import os
@@ -10,8 +11,23 @@ import subprocess
 import sys
 from typing import Any
 
+from mim.click import CustomCommand
+
 _TOOLS = os.path.join("mmillume", ".mim", "tools", "")
 _check_call = subprocess.check_call
+_parse_args = CustomCommand.parse_args
+
+
+def amend() -> None:
+    subprocess.check_call = check_call  # type: ignore[assignment]
+    CustomCommand.parse_args = parse_args
+
+
+def parse_args(command: Any, context: Any, arguments: list[str]) -> list[str]:
+    """mim's own, with None for each omitted option."""
+    rest = _parse_args(command, context, arguments)
+    context.params |= {k: None for k, v in context.params.items() if type(v).__name__ == "Sentinel"}
+    return rest
 
 
 def check_call(command: Any, **options: Any) -> int:
