@@ -66,10 +66,14 @@ class DinoResNet(ResNet):
     def load_own_weights(self) -> None:
         self.dino.load(self.pretrained_weights, "model.backbone.pretrained_weights")
 
+    def grid(self, images: Tensor) -> list[int]:
+        """The rows and columns of DINOv2's tokens for ``images``."""
+        return [length // BLOCK * self.tokens for length in images.shape[2:]]
+
     @torch.no_grad()
     def frozen(self, images: Tensor) -> Tensor:
         """DINOv2's features (N, C, h, w) of ``images``. Training never changes them."""
-        grid = [length // BLOCK * self.tokens for length in images.shape[2:]]
+        grid = self.grid(images)
         tokens, tapped = self.dino.embed(images, grid), []
         for start, stop in pairwise((0, *(self.taps[:-1] if self.tuned else self.taps))):
             tokens = self.dino.run(tokens, start, stop)
@@ -86,7 +90,9 @@ class DinoResNet(ResNet):
             self._given = None
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        frozen = self.frozen(images) if self._given is None else self._given
+        frozen = self._given
+        if frozen is None or list(frozen.shape[2:]) != self.grid(images):  # a zoomed second look
+            frozen = self.frozen(images)
         tokens = F.dropout2d(frozen, self.dropout, self.training).permute(0, 2, 3, 1)
         if self.tuned:
             parts = list(tokens.split(self.dino.width, dim=3))

@@ -70,10 +70,10 @@ def intersection(first: Tensor, second: Tensor) -> Tensor:
     return width * (torch.minimum(a[3], b[3]) - torch.maximum(a[1], b[1])).clamp(min=0)
 
 
-def same_object(xyxy: Tensor) -> Tensor:
-    """Which pairs (N, G, G) of detections overlap so much that their classes compete."""
-    shared, areas = intersection(xyxy, xyxy), area(xyxy)
-    return shared > 0.7 * (areas[:, :, None] + areas[:, None] - shared)
+def same_object(first: Tensor, second: Tensor, iou: float = 0.7) -> Tensor:
+    """Which pairs (N, G, P) of boxes overlap by more than ``iou``, and so show one object."""
+    shared = intersection(first, second)
+    return shared > iou * (area(first)[:, :, None] + area(second)[:, None] - shared)
 
 
 def clip(xyxy: Tensor, sizes: Tensor) -> Tensor:

@@ -1,4 +1,6 @@
-"""The frozen DINOv2 features of a batch, computed once for the teacher and the student."""
+"""Feeding frozen networks, and computing DINOv2's features once for teacher and student."""
+
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -8,6 +10,27 @@ from mmillume.models import AdaptiveModel
 from mmillume.models.fusion import BLOCK
 from mmillume.recipe.once import Once
 
+_IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
+
+def compute_dtype(model: AdaptiveModel) -> torch.dtype:
+    """What ``model`` trains in on its device."""
+    return torch.bfloat16 if model.speed.uses_bf16(model.class_names.device) else torch.float32
+
+
+class ImageNetInput:
+    """Turns images that a data preprocessor has normalised into ImageNet-normalised RGB."""
+
+    def __init__(self, preprocessor: Any) -> None:
+        self.reverse = not preprocessor._channel_conversion  # files are read as BGR
+        own = (x.flip(0) if self.reverse else x for x in (preprocessor.mean, preprocessor.std))
+        wanted = preprocessor.mean.new_tensor(_IMAGENET).view(2, 3, 1, 1)
+        mean, std = own
+        self.shift, self.scale = (mean - wanted[0]) / wanted[1], std / wanted[1]
+
+    def __call__(self, images: Tensor) -> Tensor:
+        return torch.addcmul(self.shift, images.flip(1) if self.reverse else images, self.scale)
+
 
 class FrozenFeatures:
     """Features of the images as they are. Augmentation moves them with the pixels.
@@ -16,10 +39,9 @@ class FrozenFeatures:
     """
 
     def __init__(self, model: AdaptiveModel) -> None:
-        self.backbone, self.speed, device = model.backbone, model.speed, model.class_names.device
-        self.dtype = torch.bfloat16 if self.speed.uses_bf16(device) else torch.float32
+        self.backbone, self.speed, self.dtype = model.backbone, model.speed, compute_dtype(model)
         self.once = None
-        if device.type == "cpu":
+        if model.class_names.is_cpu:
             settings = self.backbone.taps, self.backbone.tokens, self.backbone.tuned
             self.once = Once(self._cells, self.backbone.dino, settings, self.dtype)
 
@@ -27,7 +49,7 @@ class FrozenFeatures:
         """Features (N, C, h, w) that span the padded ``images``."""
         if self.once is None:
             return self._cells(images).permute(0, 3, 1, 2)
-        rows, columns = (length // BLOCK * self.backbone.tokens for length in images.shape[2:])
+        rows, columns = self.backbone.grid(images)
         parts = []
         for image, (height, width) in zip(images, (sizes + -sizes % BLOCK).tolist()):
             cells = self.once(image[None, :, :height, :width])

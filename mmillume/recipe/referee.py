@@ -60,7 +60,10 @@ class Referee(nn.Module):
         evidence = torch.where(known, (similarity - nearest) / self.temperature, 0).exp()
         # (N, G, G): for the box of each detection, the evidence for the class of each other one.
         labels = found.labels.clamp(min=0)[:, None].expand(-1, found.labels.shape[1], -1)
-        offers = same_object(found.xyxy) * torch.where(found.labels >= 0, found.scores, 0)[:, None]
+        offers = (
+            same_object(found.xyxy, found.xyxy)
+            * torch.where(found.labels >= 0, found.scores, 0)[:, None]
+        )
         weighed = offers * evidence.gather(2, labels)
         share = weighed.diagonal(dim1=1, dim2=2) / weighed.sum(dim=2).clamp(min=1e-30)
         return found._replace(scores=share * offers.sum(dim=2).clamp(max=1))

@@ -4,11 +4,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from mmillume.models.detector import UDADetector
+from mmillume.models import AdaptiveDetector
 from mmillume.ops.boxes import EMPTY, UNSURE, Boxes, area, class_members, same_object
+from mmillume.ops.graphs import shapes_may_vary
 from mmillume.ops.nms import nms
 
 _MEMORY = 30  # steps that the histogram of scores remembers
+_MOST = 500  # detections an image; what follows compares each with each
 _SMALL = 3  # an object is small if its side is under this many cells of the finest level
 
 
@@ -32,6 +34,8 @@ class Teacher(nn.Module):
             has anchors for any.
         align_early: Whether the domains are aligned during the burn-in too. If not, that reads no
             target image, and is the same as the baseline's.
+        calibrate: Whether scores first become chances of being right, as measured on the source.
+            Those of a model without a background class always do.
     """
 
     edges: Tensor  # (B,) scores, evenly spaced as logits
@@ -50,36 +54,37 @@ class Teacher(nn.Module):
         weight: float = 1.0,
         zoom: float | None = None,
         align_early: bool = True,
+        calibrate: bool = False,
     ) -> None:
         super().__init__()
         self.start, self.threshold, self.unsure = start, threshold, unsure
         self.quota, self.floor, self.learn_boxes, self.weight = quota, floor, learn_boxes, weight
-        self.zoom, self.align_early = zoom, align_early
+        self.zoom, self.align_early, self.calibrate = zoom, align_early, calibrate
         self.register_buffer("edges", torch.linspace(-5, 5, 101).sigmoid(), persistent=False)
         self.register_buffer("above", torch.zeros(num_classes, len(self.edges)))
         self.register_buffer("prior", torch.zeros(num_classes))
 
-    def look(self, model: UDADetector, images: Tensor, sizes: Tensor) -> Boxes:
+    def look(self, model: AdaptiveDetector, images: Tensor, sizes: Tensor) -> Boxes:
         """What ``model`` detects in ``images``, with a closer look for small objects."""
-        found, anchors = model.detect(images, sizes), model.rpn_head.prior_generator
-        small = _SMALL * anchors.strides[0][0]
-        if self.zoom is None or anchors.base_sizes[0] * min(anchors.scales.tolist()) >= small:
+        found = model.detect(images, sizes, not shapes_may_vary(images)).first(_MOST)
+        small = _SMALL * model.finest_stride
+        if self.zoom is None or model.smallest_anchor >= small:
             return found
         images = F.interpolate(images, scale_factor=self.zoom, mode="bilinear")
         divisor = model.data_preprocessor.pad_size_divisor
         images = F.pad(images, (0, -images.shape[3] % divisor, 0, -images.shape[2] % divisor))
-        xyxy, labels, scores = model.detect(images, (sizes * self.zoom).long())
+        xyxy, labels, scores = model.detect(images, (sizes * self.zoom).long()).first(_MOST)
         xyxy = xyxy / self.zoom
         close = Boxes(xyxy, torch.where(area(xyxy) < small**2, labels, EMPTY), scores)
         both = Boxes(*(torch.cat(fields, dim=1) for fields in zip(found, close)))
-        return nms(both, model.roi_head.test_cfg["nms"]["iou_threshold"], -1)
+        return nms(both, model.nms_iou, -1)
 
     def forward(self, found: Boxes, truth: Boxes) -> tuple[Boxes, Tensor]:
         """Labels made of the detections ``found``, and their number an image for each class."""
         limits = [torch.full_like(self.prior, x) for x in (self.threshold, self.unsure or 2.0)]
+        found = found if self.quota is None else _best_class(found)
+        self._count(found, truth)
         if self.quota is not None:
-            found = _best_class(found)
-            self._count(found, truth)
             lowered = [self._score_for(multiple) for multiple in self.quota]
             limits = list(
                 map(torch.minimum, limits, [lowered[0].clamp(min=self.floor), lowered[1]])
@@ -107,5 +112,5 @@ class Teacher(nn.Module):
 def _best_class(found: Boxes) -> Boxes:
     """Keep one class for each object, so that a low threshold cannot claim another's objects."""
     better = found.scores[:, None] > found.scores[:, :, None]
-    beaten = (same_object(found.xyxy) & better).any(dim=2)
+    beaten = (same_object(found.xyxy, found.xyxy) & better).any(dim=2)
     return found._replace(labels=torch.where(beaten, EMPTY, found.labels))

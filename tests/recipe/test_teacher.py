@@ -65,7 +65,7 @@ def test_a_quota_does_not_claim_the_objects_of_another_class():
 def test_the_closer_look_puts_small_objects_on_their_pixels(tiny_model, scales, passes):
     model, seen = tiny_model(rpn_head=dict(anchor_generator=dict(scales=scales))), []
 
-    def detect(images, sizes):
+    def detect(images, sizes, fixed_shapes=True):
         """Box each channel's bright patch, unless it is under 12 px."""
         seen.append(sizes.tolist())
         points = [(plane > 0.5).nonzero().flip(1) for plane in images[0]]
