@@ -1,6 +1,7 @@
 """Made-up images and labels that cost as much to load as real ones."""
 
 import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,10 +13,34 @@ IMAGES_A_SIZE = 8
 BOXES_AN_IMAGE = 18  # the mean of a busy street scene
 
 
-def use_made_up_images(config: Config, sizes: Sequence[tuple[int, int]], folder: Path) -> None:
-    """Write PNGs of these (width, height) ``sizes``, and make them both of the config's domains."""
-    generator = np.random.default_rng(0)
+def has_data(config: Config) -> bool:
+    """Whether the labels that the config names are there."""
+    labels = config.train_dataloader.dataset.source.get("ann_file", ".")
+    return labels is not None and all(
+        map(os.path.exists, [labels] if isinstance(labels, str) else labels)
+    )
+
+
+def use_made_up_images(
+    config: Config, sizes: Sequence[tuple[int, int]], folder: Path, crowd: int = 0
+) -> None:
+    """Make ``write_images``' files both of the config's domains."""
     classes = config.model.classes = config.model.classes or ("object",)
+    labels, paired = write_images(folder, sizes, classes, crowd), config.train_dataloader.dataset
+    shared = {"img_dir": str(folder), "pipeline": paired.source.pipeline}
+    paired.source = dict(type="LabelledImages", ann_file=str(labels), classes=classes, **shared)
+    paired.target = dict(type="UnlabelledImages", **shared)
+    paired.pop("target_labels", None)
+
+
+def write_images(
+    folder: Path, sizes: Sequence[tuple[int, int]], classes: Sequence[str], crowd: int = 0
+) -> Path:
+    """Write PNGs of these (width, height) ``sizes``, and return their COCO file.
+
+    The first image has a ``crowd`` of further objects.
+    """
+    generator = np.random.default_rng(0)
     images: list[dict] = []
     annotations: list[dict] = []
     for number, (width, height) in enumerate(list(sizes) * IMAGES_A_SIZE):
@@ -24,7 +49,7 @@ def use_made_up_images(config: Config, sizes: Sequence[tuple[int, int]], folder:
         name = f"{number}.png"
         cv2.imwrite(str(folder / name), smooth + generator.integers(0, 6, smooth.shape, np.uint8))
         images.append({"id": number, "file_name": name, "width": width, "height": height})
-        for _ in range(BOXES_AN_IMAGE):
+        for _ in range(BOXES_AN_IMAGE + (0 if number else crowd)):
             extent = generator.uniform(0.04, 0.4, 2) * (width, height)
             corner = generator.uniform(0, 1, 2) * ((width, height) - extent)
             annotations.append(
@@ -40,10 +65,7 @@ def use_made_up_images(config: Config, sizes: Sequence[tuple[int, int]], folder:
     labels.write_text(
         json.dumps({"images": images, "annotations": annotations, "categories": categories})
     )
-    paired = config.train_dataloader.dataset
-    shared = {"img_dir": str(folder), "pipeline": paired.source.pipeline}
-    paired.source = dict(type="LabelledImages", ann_file=str(labels), classes=classes, **shared)
-    paired.target = dict(type="UnlabelledImages", **shared)
+    return labels
 
 
 def configured_size(config: Config) -> tuple[int, int]:
