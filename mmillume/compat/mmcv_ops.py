@@ -1,4 +1,7 @@
-"""mmcv's compiled NMS and RoIAlign, by way of torchvision, for installs that have mmcv-lite."""
+"""mmcv's compiled operators, by way of torch and torchvision, for installs that have mmcv-lite.
+
+Focal loss and deformable attention have a PyTorch form upstream, but only a CPU is sent to it.
+"""
 
 from collections.abc import Callable
 from typing import Any, NoReturn
@@ -19,8 +22,8 @@ def operator(name: str) -> Callable[..., Any]:
 
 def _missing(name: str) -> NoReturn:
     raise NotImplementedError(
-        f"The mmcv operator {name} needs a compiled mmcv; mmillume stands in only for NMS and "
-        "average RoIAlign. Run `pip uninstall mmcv-lite && mim install mmcv==2.1.0`."
+        f"The operator {name} needs a compiled mmcv, which does not build with current torch. "
+        "Install conda-forge's, as docs/install.md shows under 'With a compiled mmcv'."
     )
 
 
@@ -79,7 +82,54 @@ def _roi_align_backward(
     )
 
 
+def _focal_loss(
+    logits: Tensor, labels: Tensor, weight: Tensor, gamma: float, alpha: float
+) -> Tensor:
+    """The loss (N, C) for ``labels`` (N,), in which C is the background."""
+    wanted = labels[:, None] == torch.arange(logits.shape[1], device=labels.device)
+    loss = torchvision.ops.sigmoid_focal_loss(logits.float(), wanted.float(), alpha, gamma)
+    return loss * weight[labels, None] if len(weight) else loss
+
+
+def _focal_forward(
+    logits: Tensor, labels: Tensor, weight: Tensor, output: Tensor, **options: float
+) -> None:
+    output.copy_(_focal_loss(logits, labels, weight, **options))
+
+
+@torch.enable_grad()
+def _focal_backward(
+    logits: Tensor, labels: Tensor, weight: Tensor, gradient: Tensor, **options: float
+) -> None:
+    logits = logits.detach().requires_grad_()
+    loss = _focal_loss(logits, labels, weight, **options)
+    gradient.copy_(torch.autograd.grad(loss.sum(), logits)[0])
+
+
+def _deformable_forward(
+    value: Tensor, shapes: Tensor, starts: Tensor, places: Tensor, weights: Tensor, **options: int
+) -> Tensor:
+    from mmcv.ops.multi_scale_deform_attn import multi_scale_deformable_attn_pytorch  # imports us
+
+    return multi_scale_deformable_attn_pytorch(value, shapes.tolist(), places, weights)
+
+
+@torch.enable_grad()
+def _deformable_backward(
+    value: Tensor, shapes: Tensor, starts: Tensor, *tensors: Tensor, **options: int
+) -> None:
+    places, weights, output_gradient, *gradients = tensors
+    inputs = [x.detach().requires_grad_() for x in (value, places, weights)]
+    output = _deformable_forward(inputs[0], shapes, starts, *inputs[1:])
+    for gradient, found in zip(gradients, torch.autograd.grad(output, inputs, output_gradient)):
+        gradient.copy_(found)
+
+
 _STAND_INS: dict[str, Callable[..., Any]] = {
+    "ms_deform_attn_forward": _deformable_forward,
+    "ms_deform_attn_backward": _deformable_backward,
+    "sigmoid_focal_loss_forward": _focal_forward,
+    "sigmoid_focal_loss_backward": _focal_backward,
     "nms": _nms,
     "roi_align_forward": _roi_align_forward,
     "roi_align_backward": _roi_align_backward,

@@ -24,8 +24,7 @@ from mmillume.paths import CONFIGS
 BASE = "_base_/stock.py"
 _SHORT_BURN_IN = 0.1
 _COCO_DETR_SCALE = (800, 480)  # its least in training; no deployment depends on these weights
-_BATCH_PIXELS = {"cpu": 1_300_000, "cuda": 4_400_000}
-_PASSES = 8  # over the source
+_BATCH_PIXELS = 1_300_000
 
 
 class Derived(NamedTuple):
@@ -62,7 +61,7 @@ def stock_config(
     size = dict(short_side=short_side, long_side=long_side, enlarge=True)
     settings = {f"model.{key}": value for key, value in own.items()}
     rate = 1e-4 if isinstance(built.family, QueryBased) else 2e-4 if start else 4e-4
-    settings |= _schedule(source, target, size, rate)
+    settings |= _schedule(source, target, size, rate, passes=2 if start else 12)
     if start:
         settings |= _starting(base, start.origin, start.classes or own["detector_classes"], classes)
     if stock.imports:
@@ -118,20 +117,17 @@ def _blocks(settings: dict, attention: bool) -> list[dict]:
     ]
 
 
-def _schedule(source: Any, target: Any, size: dict, rate: float) -> dict[str, Any]:
-    """The largest batch that fits. ``rate`` is AdamW's for eight source images a step."""
-    sides = np.sort(np.concatenate([data.headers[:, :2] for data in (source, target)])).astype(
-        float
-    )
+def _schedule(source: Any, target: Any, size: dict, rate: float, passes: int) -> dict[str, Any]:
+    """The largest batch that fits, and about as many ``passes`` over the source.
+
+    ``rate`` is AdamW's for eight source images a step.
+    """
+    sides = np.sort(np.concatenate([data.headers[:, :2] for data in (source, target)]))
     scales = ([size["short_side"], size["long_side"]] / sides).min(axis=1, keepdims=True)
     pixels, batch = np.median((sides * scales).prod(axis=1)), 8
-    while (
-        batch > 2 and batch * pixels > _BATCH_PIXELS["cuda" if torch.cuda.is_available() else "cpu"]
-    ):
+    while batch > 2 and batch * pixels > _BATCH_PIXELS:
         batch //= 2
-    steps = np.clip(
-        _PASSES * len(source) / (batch / 2), 1000, 20_000 if torch.cuda.is_available() else 2000
-    )
+    steps = np.clip(passes * len(source) / (batch / 2), 1000, 20_000)
     return {
         "train_dataloader.batch_size": batch,
         "train_cfg.max_iters": round(steps / 500) * 500,

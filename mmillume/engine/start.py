@@ -10,7 +10,7 @@ from torch import Tensor
 
 from mmillume.compat.config_data import parse_config
 from mmillume.compat.stock_checkpoint import skipping_logs
-from mmillume.datasets.labels.table import fold
+from mmillume.datasets.text import fold
 from mmillume.engine.checkpoints import read_checkpoint
 from mmillume.engine.same_settings import check_settings
 from mmillume.errors import UserError

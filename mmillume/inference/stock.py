@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 
 from mmillume import __version__
-from mmillume.datasets.labelled import make_palette
+from mmillume.datasets.drawing import make_palette
 from mmillume.engine.start import match_classes
 from mmillume.errors import UserError
 from mmillume.inference.predictor import Predictor

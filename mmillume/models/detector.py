@@ -10,7 +10,6 @@ from mmdet.registry import MODELS
 from torch import Tensor, nn
 
 from mmillume.errors import UserError
-from mmillume.models.base_detector import PSEUDO as PSEUDO
 from mmillume.models.base_detector import AdaptiveDetector
 from mmillume.models.batch import Batch
 from mmillume.models.class_rows import with_classes

@@ -9,6 +9,8 @@ import mmcv._ext
 import mmcv.ops
 import pytest
 import torch
+from mmcv.ops import multi_scale_deform_attn as deformable
+from mmdet.models.losses import focal_loss
 
 from mmillume.compat.mmcv_ops import operator
 
@@ -24,7 +26,7 @@ class StandIns:
 def stand_ins():
     """Make mmcv's wrappers call the stand-ins, even where a compiled mmcv is installed."""
     with pytest.MonkeyPatch.context() as patch:
-        for name in ("nms", "roi_align"):
+        for name in ("nms", "roi_align", "focal_loss", "multi_scale_deform_attn"):
             patch.setattr(import_module(f"mmcv.ops.{name}"), "ext_module", StandIns())
         yield
 
@@ -146,10 +148,36 @@ def test_roi_align_keeps_bf16_features_in_bf16():
     assert torch.equal(found, exact.bfloat16())
 
 
+def test_the_gpus_way_to_focal_loss_gives_what_the_cpus_does(device):
+    logits = torch.randn(9, 3, device=device, requires_grad=True)
+    labels, weights = torch.arange(9, device=device) % 4, torch.rand(9, device=device)
+    one_hot = torch.nn.functional.one_hot(labels)[:, :3]
+    with stand_ins():
+        found = focal_loss.sigmoid_focal_loss(logits, labels, weights, 1.5, 0.3)
+        gradient = torch.autograd.grad(found, logits)
+    wanted = focal_loss.py_sigmoid_focal_loss(logits, one_hot, weights, 1.5, 0.3)
+    torch.testing.assert_close((found, gradient), (wanted, torch.autograd.grad(wanted, logits)))
+
+
+def test_the_gpus_way_to_deformable_attention_gives_what_the_cpus_does(device):
+    shapes, starts = (torch.tensor(x, device=device) for x in ([[4, 3], [2, 2]], [0, 12]))
+    inputs = value, places, weights = [
+        torch.rand(shape, device=device, requires_grad=True)
+        for shape in ((2, 16, 2, 4), (2, 5, 2, 2, 3, 2), (2, 5, 2, 2, 3))
+    ]
+    function, pull = deformable.MultiScaleDeformableAttnFunction, torch.rand(2, 5, 8, device=device)
+    with stand_ins():
+        found = function.apply(value, shapes, starts, places, weights, 64)
+        gradients = torch.autograd.grad(found, inputs, pull)
+    wanted = deformable.multi_scale_deformable_attn_pytorch(value, shapes, places, weights)
+    torch.testing.assert_close(found, wanted)
+    torch.testing.assert_close(gradients, torch.autograd.grad(wanted, inputs, pull))
+
+
 def test_other_operators_name_themselves_and_the_remedy():
     boxes = random_boxes(3, 0, 5, 5)
     with stand_ins():
-        with pytest.raises(NotImplementedError, match=r"softnms.*mim install mmcv==2\.1\.0"):
+        with pytest.raises(NotImplementedError, match="softnms.*conda-forge"):
             mmcv.ops.soft_nms(boxes, torch.rand(3))
         with pytest.raises(NotImplementedError, match="roi_align with pool_mode='max'"):
             mmcv.ops.RoIAlign(3, pool_mode="max")(torch.rand(1, 1, 9, 9), torch.zeros(1, 5))
