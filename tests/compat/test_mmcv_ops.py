@@ -177,7 +177,7 @@ def test_the_gpus_way_to_deformable_attention_gives_what_the_cpus_does(device):
 def test_other_operators_name_themselves_and_the_remedy():
     boxes = random_boxes(3, 0, 5, 5)
     with stand_ins():
-        with pytest.raises(NotImplementedError, match="softnms.*conda-forge"):
+        with pytest.raises(NotImplementedError, match=r"softnms.*conda-forge"):
             mmcv.ops.soft_nms(boxes, torch.rand(3))
         with pytest.raises(NotImplementedError, match="roi_align with pool_mode='max'"):
             mmcv.ops.RoIAlign(3, pool_mode="max")(torch.rand(1, 1, 9, 9), torch.zeros(1, 5))
