@@ -131,7 +131,8 @@ def test_validation_does_not_disturb_training(unbroken, train, tmp_path):
 
 def test_a_kill_in_the_middle_of_a_save(unbroken, run_config, train, start_python, tmp_path):
     folder, keep_one = tmp_path / "run", {"default_hooks.checkpoint.max_keep_ckpts": 1}
-    run_config(folder, RUN | keep_one).dump(tmp_path / "config.py")
+    workers = {"train_dataloader.num_workers": 1}  # which outlive it, and must not hold its lock
+    run_config(folder, RUN | keep_one | workers).dump(tmp_path / "config.py")
     assert start_python(KILLED_WHILE_SAVING, tmp_path / "config.py").wait(300) == -signal.SIGKILL
     assert names(folder) == ["iter_3.pth"] and list(folder.glob(".*.partial"))
     train(folder, RESUME | keep_one)

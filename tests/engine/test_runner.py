@@ -21,7 +21,7 @@ SHORT = {"train_cfg.max_iters": 2}
 SOURCE_ONLY = {"model.neck.blocks": [], "model.instance_alignment": None, "teacher": None}
 
 ONE_RANK = """
-import sys, torch
+import signal, sys, torch
 from mmdet.registry import RUNNERS
 from mmengine import Config
 from mmengine.hooks import Hook
@@ -41,6 +41,21 @@ class Spy(Hook):
 runner = RUNNERS.build(Config.fromfile(sys.argv[1]))
 runner.register_hook(Spy())
 runner.train()
+
+class Stop(Hook):
+    def before_train_iter(self, runner, batch_idx, data_batch):
+        if batch_idx == 2 and runner.rank == 1:
+            signal.raise_signal(signal.SIGTERM)
+
+config = Config.fromfile(sys.argv[1])
+config.work_dir += "-stopped"
+runner = RUNNERS.build(config)
+runner.register_hook(Stop())
+try:
+    runner.train()
+except KeyboardInterrupt as stop:
+    sys.exit("saved after step 3" not in str(stop))
+sys.exit("one rank's signal did not stop both")
 """
 
 
@@ -204,6 +219,7 @@ def test_two_ranks(trained_checkpoint, run_config, on_cpu, start_python, logged,
         for rank in "01"
     ]
     assert [rank.wait(300) for rank in ranks] == [0, 0]
+    assert run_checkpoints(tmp_path / "run-stopped")[-1].name == "iter_3.pth"
 
     paths, states = zip(*(torch.load(tmp_path / f"run/rank{rank}.pt") for rank in "01"))
     assert_close(*states, rtol=0, atol=0)
