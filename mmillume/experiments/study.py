@@ -1,160 +1,157 @@
-"""Training every variant on every pair with several seeds, and tabulating the last step's AP50."""
+"""Training variants on a folder of pairs with several seeds, and scoring their last steps."""
 
-import copy
 import gc
 import json
 import multiprocessing
-import statistics
+import os
+import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from mmdet.registry import RUNNERS
 from mmengine import Config
-from mmengine.hooks import Hook
 
+from mmillume.configure.new_config import new_config
+from mmillume.configure.options import Options
 from mmillume.errors import UserError
-from mmillume.experiments.study_plan import OUTPUT_BLOCKS, PAIRS, SETTINGS, Variant
-from mmillume.experiments.table import mean_and_spread
-from mmillume.paths import atomic_write, find_config
+from mmillume.experiments.study_plan import ADAPTED, UNTRAINED, VARIANTS
+from mmillume.experiments.untrained import score_labeller
+from mmillume.ops.heap import keep_freed_memory
+from mmillume.outputs import lock_folder
+from mmillume.paths import atomic_write, run_checkpoints
+from mmillume.recipe.baseline import fair_baseline, shared_steps
 
-_PIPELINE = [  # the pairs' images are small already
-    {"type": "LoadImageFromFile", "color_type": "unchanged"},
-    {"type": "PrepareImage", "short_side": 384, "long_side": 384, "enlarge": False},
-    {"type": "PackDetInputs"},
-]
-_GAP = ("fair-source-only", "illume-plus", "oracle")
+_BURN_IN = "burn-in"  # the first steps of ILLUME++, which several variants go on from
 
 
-class Run(NamedTuple):
-    """One training run of the study."""
+class Job(NamedTuple):
+    """One run of the study."""
 
     data: Path  # the pair's folder
+    out: Path  # the folder for the pair's runs
     model: str
-    variant: Variant
+    name: str
     seed: int
-    folder: Path
     options: dict[str, Any]
+
+    @property
+    def folder(self) -> Path:
+        return self.out / self.name / f"seed{self.seed}"
 
     @property
     def score_file(self) -> Path:
         return self.folder / "score.json"
 
+    @property
+    def variant(self) -> Any:
+        return VARIANTS[ADAPTED if self.name == _BURN_IN else self.name]
+
     def config(self) -> Config:
-        pair, data = PAIRS[self.data.name], self.data
-        categories = json.loads((data / "source.json").read_bytes())["categories"]
-        classes = tuple(category["name"] for category in categories)
+        """What a user of the pair would get from ``new_config``, with the variant's changes."""
+        data, variant = self.data, self.variant
+        path = self.out / f"{variant.recipe}_{self.model}.py"
+        if not path.exists():
+            labels = [data / name for name in ("source.json", "target", "source", "test.json")]
+            new_config(path, Options(*labels, val_images=data / "test", base=path.stem))
+        config = Config.fromfile(path)
+        own = {"randomness.seed": self.seed, "val_evaluator.keep": str(self.folder / "val.npz")}
+        config.merge_from_dict(Config(self.options).to_dict() | variant.options | own)
+        if variant.oracle:
+            paired = config.train_dataloader.dataset
+            paired.source.update(paired.target, ann_file=str(data / "target_oracle.json"))
+            paired.source.type = "LabelledImages"
+        config.update(work_dir=str(self.folder), resume="latest", log_level="WARNING")
+        return config if variant.adapts else fair_baseline(config)
 
-        def labelled(labels: str, images: str) -> dict:
-            paths = {"ann_file": str(data / labels), "img_dir": str(data / images)}
-            return {**paths, "classes": classes, "pipeline": _PIPELINE}
-
-        source = (
-            ("target_oracle.json", "target") if self.variant.oracle else ("source.json", "source")
-        )
-        config = Config.fromfile(
-            find_config(f"{self.variant.recipe}_{self.model}"), format_python_code=False
-        )
-        for options in (
-            {
-                "model.classes": classes,
-                "model.rpn_head.anchor_generator.scales": [side / 16 for side in pair.anchors],
-                "train_dataloader.dataset.source": labelled(*source),
-                "train_dataloader.dataset.target.img_dir": str(data / "target"),
-                "train_dataloader.dataset.target.pipeline": _PIPELINE,
-                "val_dataloader.dataset": labelled("test.json", "test"),
-                "test_dataloader.dataset": labelled("test.json", "test"),
-                "train_cfg.max_iters": pair.steps[self.model],
-                "randomness.seed": self.seed,
-            },
-            SETTINGS[self.model],
-            self.options,
-            self.variant.options,
-        ):
-            config.merge_from_dict(copy.deepcopy(options))  # a merge uses up `_delete_`
-        if self.variant.third_block:
-            config.model.neck.blocks.append(OUTPUT_BLOCKS[self.model])
-        config.update(work_dir=str(self.folder), resume="latest")
-        return config
+    def burn_in(self) -> "Job | None":
+        """The job whose last checkpoint this one starts from, if any."""
+        first = self._replace(name=_BURN_IN)
+        shares = self != first and self.variant.after_burn_in
+        return first if shares and shared_steps(first.config()) else None
 
 
 def plan(
     data: Path,
     out: Path,
     model: str,
-    pairs: Sequence[str],
-    variants: Mapping[str, Variant],
+    pairs: Sequence[str] | None,
+    variants: Sequence[str],
     seeds: Sequence[int],
     options: dict[str, Any],
-) -> list[Run]:
-    """The runs, in order of the variants. Each has the folder ``out/PAIR/VARIANT/seedN``."""
-    for pair in pairs:
+) -> list[Job]:
+    """The jobs, pair by pair. Each has the folder ``out/PAIR/VARIANT/seedN``."""
+    pairs = pairs or sorted(path.parent.name for path in data.glob("*/source.json"))
+    for pair in pairs or ["PAIR"]:
         if not (data / pair / "source.json").is_file():
             raise UserError(f"There is no {data / pair}/source.json; see docs/results.md.")
     return [
-        Run(data.resolve() / pair, model, variant, seed, out / pair / name / f"seed{seed}", options)
-        for name, variant in variants.items()
+        Job(data.resolve() / pair, out / pair, model, name, seed, options)
         for pair in pairs
-        if pair in (variant.pairs or pairs) and variant.model in (None, model)
-        for seed in seeds
+        for name in variants
+        for seed in (seeds[:1] if name == UNTRAINED else seeds)
     ]
 
 
-def run_all(runs: Sequence[Run], jobs: int = 1) -> None:
-    """Do the runs that have no score yet, ``jobs`` at a time. A broken-off run is resumed."""
-    waiting = [run for run in runs if not run.score_file.exists()]
-    with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-        for run, score in zip(waiting, pool.map(train, waiting)):
-            print(f"{run.folder}: AP50 {score['AP50']:.1f} in {score['seconds']:.0f} s", flush=True)
+def run_all(jobs: Sequence[Job], workers: int = 1) -> None:
+    """Do the jobs that have no score yet, ``workers`` at a time. A broken-off one is resumed."""
+    waiting = [job for job in jobs if not job.score_file.exists()]
+    waiting = [job for job in waiting if job.config().get("labeller") or job.name != UNTRAINED]
+    burn_ins = {first.folder: first for job in waiting if (first := job.burn_in())}
+    with _pool(workers) as pool:
+        list(pool.map(work, [job for job in burn_ins.values() if not job.score_file.exists()]))
+        for job, score in zip(waiting, pool.map(work, waiting)):
+            print(f"{job.folder}: AP50 {score['AP50']:.1f} in {score['seconds']:.0f} s", flush=True)
 
 
-class _LastScore(Hook):
-    def after_val_epoch(self, runner: Any, metrics: dict | None = None) -> None:
-        self.metrics = metrics or {}
+@contextmanager
+def _pool(workers: int) -> Iterator[ProcessPoolExecutor]:
+    """Workers that end with the block or with this process, however it ends."""
+    context = multiprocessing.get_context("spawn")
+    reader, writer = context.Pipe(duplex=False)
+    with ProcessPoolExecutor(workers, context, _start_worker, (reader,)) as pool:
+        try:
+            yield pool
+        except BaseException:
+            writer.close()
+            raise
 
 
-def train(run: Run) -> dict[str, float]:
-    """Train, and write the last step's scores."""
-    multiprocessing.set_start_method(None, force=True)  # the runner chooses its loaders' method
-    start, last = time.perf_counter(), _LastScore()
-    config = run.config()
-    config.log_level = "WARNING"
-    runner = RUNNERS.build(config)
-    runner.register_hook(last)
-    runner.train()
-    score = {**last.metrics, "seconds": time.perf_counter() - start}
-    with atomic_write(run.score_file) as file:
+def _start_worker(lifeline: Any) -> None:
+    def end_with_it() -> None:
+        multiprocessing.connection.wait([lifeline])
+        os._exit(1)  # checkpoints are whole or absent, so the job can be resumed
+
+    keep_freed_memory()
+    threading.Thread(target=end_with_it, daemon=True).start()
+
+
+def work(job: Job) -> dict[str, float]:
+    """Do ``job``, and write its scores. ``seconds`` includes a burn-in that it shares."""
+    # On a CPU, the time of one core, which other work on the machine does not stretch.
+    clock = time.perf_counter if torch.cuda.is_available() else time.process_time
+    config, start = job.config(), clock()
+    if job.name == _BURN_IN:
+        config.train_cfg.stop_at = shared_steps(config)
+    if first := job.burn_in():
+        start -= json.loads(first.score_file.read_bytes())["seconds"]
+        if not run_checkpoints(job.folder):
+            config.resume = str(run_checkpoints(first.folder)[-1])
+    if job.name == UNTRAINED:
+        with lock_folder(job.folder):
+            metrics = score_labeller(config)
+    else:
+        runner = RUNNERS.build(config)
+        runner.train()
+        metrics = runner.metrics
+        del runner
+    score = {**metrics, "seconds": clock() - start}
+    with atomic_write(job.score_file) as file:
         file.write_text(json.dumps(score))
-    del runner
     gc.collect()
     torch.cuda.empty_cache()
     return score
-
-
-def tabulate(runs: Sequence[Run]) -> str:
-    """A Markdown table of mean ± standard deviation (seeds) for the runs that are done."""
-    scores: dict[str, dict[str, list[float]]] = {}
-    pairs = list(dict.fromkeys(run.data.name for run in runs))
-    for run in runs:
-        row = scores.setdefault(run.folder.parent.name, {pair: [] for pair in pairs})
-        if run.score_file.exists():
-            row[run.data.name].append(json.loads(run.score_file.read_bytes())["AP50"])
-
-    def cell(values: list[float]) -> str:
-        return f"{mean_and_spread(values)} ({len(values)})" if values else ""
-
-    def gap_closed(pair: str) -> str:
-        if not all(scores.get(name, {}).get(pair) for name in _GAP):
-            return ""
-        baseline, adapted, oracle = (statistics.mean(scores[name][pair]) for name in _GAP)
-        return (
-            f"{(adapted - baseline) / (oracle - baseline):.0%}" if oracle > baseline else "no gap"
-        )
-
-    rows = [["AP50", *pairs], ["---"] * (len(pairs) + 1)]
-    rows += [[name, *map(cell, row.values())] for name, row in scores.items()]
-    rows += [["gap closed by illume-plus", *map(gap_closed, pairs)]]
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)

@@ -1,81 +1,54 @@
-"""The runs behind docs/results.md: their setting, the pairs of domains and the variants."""
+"""The variants behind docs/results.md."""
 
 from typing import Any, NamedTuple
 
-
-class Pair(NamedTuple):
-    """All that differs between pairs: the schedule's length, and the anchors' sides in pixels."""
-
-    steps: dict[str, int]  # for each model
-    anchors: tuple[int, ...]
+MODELS = ("small", "base", "r18", "r50-fpn", "vgg16")
+STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
 
 
 class Variant(NamedTuple):
-    """A shipped recipe, and changes to it."""
+    """Changes to the config that ``new_config`` writes for a pair."""
 
-    recipe: str
     options: dict[str, Any] = {}  # noqa: RUF012
+    recipe: str = "illume-plus"
+    adapts: bool = True  # if not, it is that config's fair baseline
     oracle: bool = False  # trains on the target's labels in place of the source's
-    third_block: bool = False  # a SAFM block on the backbone's output too
-    pairs: tuple[str, ...] | None = None  # None is all
-    model: str | None = None  # None is any
+    after_burn_in: bool = False  # nothing differs before the teacher starts
 
 
-PAIRS = {
-    "stain": Pair({"vgg16": 1000, "r18": 600}, (24, 48, 96)),
-    "cells": Pair({"vgg16": 1000, "r18": 600}, (24, 48, 96)),
-    "art": Pair({"vgg16": 2000, "r18": 2400}, (64, 128, 224)),
-}
+def _attention(*blocks: bool) -> dict[str, bool]:
+    return {f"model.neck.blocks.{index}.attention": on for index, on in enumerate(blocks)}
 
-SETTINGS: dict[str, dict[str, Any]] = {
-    "vgg16": {
-        "model.roi_head.bbox_head.type": "Shared2FCBBoxHead",  # new and 1024 wide
-        "model.train_cfg.rcnn.sampler.num": 128,
-        "model.train_cfg.rpn_proposal.nms_pre": 4000,
-        "model.train_cfg.rpn_proposal.max_per_img": 512,
-    },
-    "r18": {"train_dataloader.batch_size": 4},  # shortened for a CPU
-}
 
-OUTPUT_BLOCKS = {
-    "vgg16": {"after": "conv5_3", "channels": 512},
-    "r18": {"after": "layer3", "channels": 256, "hidden": (128, 64), "max_keys": 256},
-}
+def _taught(**options: Any) -> Variant:
+    """A variant that changes only how the target is used. Double underscores stand for dots."""
+    return Variant({k.replace("__", "."): v for k, v in options.items()}, after_burn_in=True)
 
-STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
-_NO_ATTENTION = ({"model.neck.blocks.0.attention": False}, {"model.neck.blocks.1.attention": False})
-_SGD = {
-    "optimizer": {
-        "_delete_": True,
-        "type": "SGD",
-        "lr": 4e-3,
-        "momentum": 0.9,
-        "weight_decay": 5e-4,
-    },
-    "paramwise_cfg": None,
-}
 
-# In the order in which they run: first the three that give the share of the gap closed.
+BASELINE, ADAPTED, ORACLE, UNTRAINED = "fair-source-only", "illume-plus", "oracle", "coco-detr"
 VARIANTS = {
-    "fair-source-only": Variant("source-only"),
-    "illume-plus": Variant("illume-plus"),
-    "oracle": Variant("source-only", oracle=True),
-    "source-only": Variant("plain"),
-    "illume": Variant("illume"),
-    "teacher-alone": Variant("mean-teacher"),
+    ADAPTED: Variant(after_burn_in=True),
+    BASELINE: Variant(adapts=False, after_burn_in=True),
+    ORACLE: Variant(adapts=False, oracle=True),
+    UNTRAINED: Variant(),  # the labeller alone, where a pair has one
     # One ingredient less.
-    "plus-no-referee": Variant("illume-plus", {"referee": None}, model="r18"),
-    "fair-sgd": Variant("source-only", {"optim_wrapper": _SGD}, model="r18"),
-    "fair-no-balance": Variant("source-only", {"balance": None}),
-    "plus-fixed-thresholds": Variant("illume-plus", {"teacher.quota": None, "teacher.zoom": None}),
-    "plus-no-restyle": Variant("illume-plus", {"augment.restyle": 0}),
-    "plus-no-mask": Variant("illume-plus", {"augment.mask": 0}),
+    "plus-no-labeller": _taught(labeller=None),
+    "plus-no-alignment": _taught(model__domain_weight=0.0),
+    "plus-no-attention": Variant(_attention(False, False)),
+    "plus-no-mask": _taught(augment__mask=0),
+    "plus-no-quota": _taught(teacher__quota=None),
+    "plus-no-calibration": _taught(teacher__calibrate=False),
+    "fair-no-balance": Variant({"balance": None}, adapts=False),
     # One more.
-    "plus-referee": Variant("illume-plus", {"referee": {}}, model="vgg16"),
-    # The paper's ablations.
-    "illume-strength-1": Variant("illume", {"model.reversal.strength": 1.0}, pairs=("art",)),
-    "illume-0-safm": Variant("illume", _NO_ATTENTION[0] | _NO_ATTENTION[1], pairs=("art",)),
-    "illume-1-safm": Variant("illume", _NO_ATTENTION[1], pairs=("art",)),
-    "illume-3-safm": Variant("illume", third_block=True, pairs=("art",)),
-    "source-only-stock-heads": Variant("plain", STOCK_HEADS, pairs=("cells",)),
+    "plus-restyle": _taught(augment__restyle=0.5),
+    "plus-zoom": _taught(teacher__zoom=1.5),
+    "plus-referee": Variant({"referee": {}}),
+    # The paper's method and its ablations.
+    "source-only": Variant(recipe="plain"),
+    "illume": Variant(recipe="illume"),
+    "illume-strength-1": Variant({"model.reversal.strength": 1.0}, "illume"),
+    "illume-0-safm": Variant(_attention(False, False), "illume"),
+    "illume-1-safm": Variant(_attention(True, False), "illume"),
+    "source-only-stock-heads": Variant(STOCK_HEADS, "plain"),
 }
+HEADLINE = [ADAPTED, BASELINE, ORACLE, UNTRAINED]

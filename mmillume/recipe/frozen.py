@@ -10,7 +10,7 @@ from mmillume.models import AdaptiveModel
 from mmillume.models.fusion import BLOCK
 from mmillume.recipe.once import Once
 
-_IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
 def compute_dtype(model: AdaptiveModel) -> torch.dtype:
@@ -24,7 +24,7 @@ class ImageNetInput:
     def __init__(self, preprocessor: Any) -> None:
         self.reverse = not preprocessor._channel_conversion  # files are read as BGR
         own = (x.flip(0) if self.reverse else x for x in (preprocessor.mean, preprocessor.std))
-        wanted = preprocessor.mean.new_tensor(_IMAGENET).view(2, 3, 1, 1)
+        wanted = preprocessor.mean.new_tensor(IMAGENET).view(2, 3, 1, 1)
         mean, std = own
         self.shift, self.scale = (mean - wanted[0]) / wanted[1], std / wanted[1]
 
