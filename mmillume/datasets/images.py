@@ -123,6 +123,10 @@ def read_header(path: str | Path) -> Header:
                 if tiff:  # Pillow's versions disagree on whether a TIFF's size is the upright one
                     tags = image.tag_v2  # type: ignore[attr-defined]
                     width, height = tags[ExifTags.Base.ImageWidth], tags[ExifTags.Base.ImageLength]
+                    deep = deep or max(tags.get(ExifTags.Base.BitsPerSample, (1,))) > 8
+                    bands = tags.get(ExifTags.Base.SamplesPerPixel, 1)
+                    if deep and bands > 1 and tags.get(ExifTags.Base.PlanarConfiguration) == 2:
+                        raise UnidentifiedImageError  # OpenCV would mix up the bands
                     # OpenCV applies an 8-bit TIFF's alpha as it decodes it.
                     fourth = ALPHA if deep else PREMULTIPLIED
                     if tags.get(ExifTags.Base.ExtraSamples, (0,))[0] == 0:
@@ -136,7 +140,7 @@ def read_header(path: str | Path) -> Header:
             if (bands := _count_bands(file)) > 1 and isinstance(error, UnidentifiedImageError):
                 raise UserError(
                     f"Cannot read {path}, a TIFF with {bands} bands of a kind that is not "
-                    "supported. Save one band, or three as 8-bit or 16-bit RGB."
+                    "supported. Save one band, or three as interleaved 8-bit or 16-bit RGB."
                 ) from None
         raise UserError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
     if width * height > MAX_PIXELS:

@@ -99,12 +99,12 @@ def test_a_loader_that_loses_depth_is_refused(tmp_path, image_pipeline):
         UnlabelledImages(str(tmp_path), [dict(type="LoadImageFromFile"), *image_pipeline()[1:]])
 
 
-def write_tiff(path, pixels, photometric=2):
+def write_tiff(path, pixels, photometric=2, planar=1):
     """Write (H, W, bands) pixels, whose extra bands are declared not to be alpha."""
     height, width, bands = pixels.shape
     tags = TiffImagePlugin.ImageFileDirectory_v2()
     tags.update({256: width, 257: height, 258: (pixels.itemsize * 8,) * bands, 262: photometric})
-    tags.update({273: 0, 277: bands, 278: height, 279: pixels.nbytes})
+    tags.update({273: 0, 277: bands, 278: height, 279: pixels.nbytes, 284: planar})
     tags[338] = (0,) * (bands - (3 if photometric == 2 else 1))
     with path.open("wb") as file:
         tags.save(file)
@@ -118,9 +118,10 @@ def test_further_bands_are_not_alpha(bands, factor, tmp_path):
     assert (read_image(tmp_path / "a.tif", (0, 65535)) == pixels[..., 2::-1]).all()
 
 
-def test_bands_of_no_stated_colour_are_refused(tmp_path):
-    write_tiff(tmp_path / "a.tif", np.zeros((4, 4, 6), np.uint16), photometric=1)
-    with pytest.raises(UserError, match="a TIFF with 6 bands"):
+@pytest.mark.parametrize(("bands", "kind"), [(6, dict(photometric=1)), (4, dict(planar=2))])
+def test_bands_that_would_be_misread_are_refused(bands, kind, tmp_path):
+    write_tiff(tmp_path / "a.tif", np.zeros((4, 4, bands), np.uint16), **kind)
+    with pytest.raises(UserError, match=f"a TIFF with {bands} bands"):
         read_header(tmp_path / "a.tif")
 
 

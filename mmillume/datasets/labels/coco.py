@@ -48,6 +48,8 @@ def read_coco(path: str | Path, images: Images | None) -> Labels:
         numbers: dict[str, int] = {}
         for entry in data["categories"]:
             _number(categories, entry["id"])
+            if entry["name"] is None or not fold(entry["name"]):
+                raise ValueError("its name is empty")
             names.append(str(entry["name"]))
         for entry in data["images"]:
             _number(numbers, entry["id"])

@@ -134,7 +134,8 @@ def _read_whole(path: str, images: Images | None, split: str) -> Labels:
     xml = [f for f in files if f.lower().endswith(".xml") and not f.endswith(".aux.xml")]
     if xml:
         return read_voc(xml, images or images_near(path, path), path, True)
-    if text := [f for f in files if f.lower().endswith(".txt") and _kind(f) == "yolo"]:
+    text = [f for f in files if f.lower().endswith(".txt") and Path(f).name not in NAME_FILES]
+    if any(map(is_label_file, text)):
         return read_yolo_files(text, images or images_near(path, path), path, True)
     coco = [file for file in files if file.lower().endswith(".json")]
     if len(coco) > 1:

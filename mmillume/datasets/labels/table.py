@@ -41,8 +41,8 @@ def many(count: int, total: int, share: float, least: int = 2) -> bool:
 
 
 def merge(sets: Sequence[Labels]) -> Labels:
-    """Join settled label sets. An image that is in several of them gets the boxes of all."""
-    if len(sets) == 1:
+    """Join settled label sets. An image that is listed several times gets all its boxes."""
+    if len(sets) == 1 and len(set(sets[0].paths)) == len(sets[0].paths):
         return sets[0]
     names = {fold(name): name for labels in reversed(sets) for name in reversed(labels.names)}
     order = list(dict.fromkeys(fold(name) for labels in sets for name in labels.names))
@@ -54,6 +54,7 @@ def merge(sets: Sequence[Labels]) -> Labels:
     rows, image_of = np.unique(same, return_inverse=True)
     starts = np.cumsum([0, *(len(labels.paths) for labels in sets)])
     categories = [np.array([numbers[fold(name)] for name in s.names], np.int64) for s in sets]
+    joined = {"images listed again, their boxes joined": len(paths) - len(rows)}
     return Labels(
         names=[names[name] for name in order],
         paths=[paths[row] for row in rows],
@@ -65,5 +66,5 @@ def merge(sets: Sequence[Labels]) -> Labels:
         kind=np.concatenate([labels.kind for labels in sets]),
         origins=[origins[row] for row in rows],
         headers=np.concatenate([labels.headers for labels in sets])[rows],
-        counts=sum((Counter(labels.counts) for labels in sets), Counter()),
+        counts=sum((Counter(labels.counts) for labels in sets), Counter(joined)),
     )

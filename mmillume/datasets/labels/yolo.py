@@ -8,14 +8,14 @@ import numpy as np
 
 from mmillume.datasets.files import list_images, read_list
 from mmillume.datasets.images import IMAGE_SUFFIXES, find_files
-from mmillume.datasets.labels.pairing import Images, common_folder, is_absent, label_files
+from mmillume.datasets.labels.pairing import Images, is_absent, label_files
 from mmillume.datasets.labels.table import Labels, many
 from mmillume.datasets.labels.yolo_rows import is_label_file, read_rows
 from mmillume.datasets.labels.yolo_spec import (
     class_names,
     find_entry,
+    names_near,
     read_spec,
-    spec_near,
     split_entries,
 )
 from mmillume.errors import UserError
@@ -64,8 +64,7 @@ def read_yolo_split(path: Path, images: Images | None, split: str) -> Labels:
 def read_yolo_images(paths: list[str]) -> Labels:
     """Read the labels that lie beside images, or in a ``labels`` folder."""
     found, orphans = label_files(paths, ".txt")
-    spec, file = spec_near(common_folder(list(filter(None, found))))
-    return _read(paths, found, orphans, class_names(spec, file), spec)
+    return _read(paths, found, orphans, *names_near(found))
 
 
 def read_yolo_files(files: Sequence[str], images: Images, where: str, complete: bool) -> Labels:
@@ -73,7 +72,6 @@ def read_yolo_files(files: Sequence[str], images: Images, where: str, complete: 
 
     If they are a ``complete`` folder, the other images in those images' folders are background.
     """
-    spec, names_file = spec_near(common_folder(files))
     stated = images.names_for(files)
     found = images.locate(stated)
     absent = [is_absent(image) for image in found]
@@ -84,7 +82,7 @@ def read_yolo_files(files: Sequence[str], images: Images, where: str, complete: 
         folders = set(map(os.path.dirname, owned))
         owned = {p: None for p in images.every() if os.path.dirname(p) in folders} | owned
     orphans = [] if images.chosen else [file for file, lost in zip(files, absent) if lost]
-    return _read(list(owned), list(owned.values()), orphans, class_names(spec, names_file), spec)
+    return _read(list(owned), list(owned.values()), orphans, *names_near(owned.values()))
 
 
 def _holds(outer: str, inner: Path) -> bool:
@@ -99,7 +97,8 @@ def _read(
     orphans = [file for file in orphans if os.path.getsize(file) and is_label_file(file)]
     bare = [path for path, file in zip(paths, files) if file is None]
     doubts = []
-    if many(len(orphans), len(orphans) + len(paths) - len(bare), 0.2):
+    least = 1 if bare else 2  # a label file and an image that lack each other are no accident
+    if many(len(orphans), len(orphans) + len(paths) - len(bare), 0.2, least):
         doubts.append(
             f"{len(orphans):,} label files have no image, such as {orphans[0]}. "
             "Give each the name of its image, or restore the images."

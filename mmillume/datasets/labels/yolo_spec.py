@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 import yaml
@@ -32,8 +32,22 @@ def read_spec(path: Path) -> dict:
     return {fold(key): value for key, value in spec.items()} if isinstance(spec, dict) else {}
 
 
-def spec_near(folder: str | Path) -> tuple[dict, Path]:
-    """Return the settings that name the classes of a labels folder, and their file."""
+def names_near(label_files: Iterable[str | None]) -> tuple[dict[int, str], dict]:
+    """Return the class names and the settings that lie in or just above the files' folders."""
+    folders = sorted({os.path.dirname(file) for file in label_files if file})
+    specs = {path: spec for spec, path in map(_spec_near, folders)}
+    (first, spec), *others = specs.items()
+    names = class_names(spec, first)
+    for path, other in others:
+        if class_names(other, path) != names:
+            raise UserError(
+                f"{first} and {path} number the classes differently. "
+                "Give each folder as a label set of its own."
+            )
+    return names, spec
+
+
+def _spec_near(folder: str) -> tuple[dict, Path]:
     whole = Path(os.path.abspath(folder))
     for parent in (whole, *whole.parents[:2]):
         for name in (*SPEC_FILES, *NAME_FILES):

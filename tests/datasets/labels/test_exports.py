@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from shapely import affinity, box
 
+from mmillume.datasets.labels import read_labels
 from mmillume.errors import UserError
 
 BOLT, NUT = ("bolt", 8, 10, 32, 30), ("nut", 44, 15, 72, 45)
@@ -184,6 +185,28 @@ def test_a_labels_folder_leaves_other_splits_alone(tree, read):
     tree({"labels/train/a.txt": ROW, "classes.txt": "bolt"})
     expected = {"images/train/a.png": [BOLT], "images/train/b.png": []}
     assert read("labels/train", "images") == read("labels/train") == expected
+
+
+def test_folders_that_number_their_classes_differently(tree, read):
+    tree("x/day/a.png", {"x/day/a.txt": ROW, "x/day/classes.txt": "bolt\nnut"})
+    tree("x/dusk/a.png", {"x/dusk/a.txt": "1" + ROW[1:], "x/dusk/classes.txt": "nut\nbolt"})
+    with pytest.raises(UserError, match="number the classes differently"):
+        read("x")
+    assert read("x/*") == {"x/day/a.png": [BOLT], "x/dusk/a.png": [BOLT]}
+
+
+def test_a_damaged_file_in_a_labels_folder_is_not_passed_over(tree, read):
+    tree("a.png", "b.png", {"a.txt": ROW, "b.txt": "0 0.5 0.5", "classes.txt": "bolt"})
+    with pytest.raises(UserError, match=r"b\.txt, line 1"):
+        read(".")
+
+
+def test_an_image_that_is_listed_once_for_each_box(tree, read):
+    data = json.loads(coco("a.png", "a.png"))
+    data["annotations"][1]["bbox"] = [44, 15, 28, 30]
+    tree("a.png", {"a.json": json.dumps(data)})
+    assert read("a.json") == {"a.png": [BOLT, ("bolt", *NUT[1:])]}
+    assert read_labels("a.json").ids == [0]
 
 
 def test_two_label_files_do_not_share_a_default_folder(tree, read):

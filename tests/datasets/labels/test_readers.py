@@ -117,6 +117,7 @@ def test_coco_as_other_tools_write_it(write_scene, open_labelled, objects_of):
     ("change", "message"),
     [
         (lambda data: data.pop("categories"), "no list 'categories'"),
+        (lambda data: data["categories"][0].update(name=None), "its name is empty"),
         (lambda data: data["images"][1].update(id=0), "id is used twice"),
         (lambda data: data["annotations"][0].update(image_id=77), "no image has the id 77"),
         (lambda data: data["annotations"][0].update(category_id=1), "no category has the id 1"),
