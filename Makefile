@@ -23,8 +23,8 @@ test: install
 # Train, export and detect with the newest releases that pyproject.toml admits, as uv finds them.
 test-newest: install
 	$(BIN)/uv venv --clear --python $(PYTHON) $(NEWEST)
-	$(BIN)/uv pip install --python $(NEWEST) --reinstall-package mmillume . pytest
-	$(call headless,$(NEWEST)/bin/python,$(BIN)/uv pip install --python $(NEWEST))
+	$(BIN)/uv pip install --python $(NEWEST)/bin/python --reinstall-package mmillume . pytest
+	$(call headless,$(NEWEST)/bin/python,$(BIN)/uv pip install --python $(NEWEST)/bin/python)
 	$(NEWEST)/bin/pytest tests/stored tests/inference/test_export.py $(ARGS)
 
 gpu-check: install

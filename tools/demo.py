@@ -1,13 +1,12 @@
 """Adapt a tiny detector from clear to foggy streets on a CPU, with no download."""
 
-import argparse
 from pathlib import Path
 
-from mmillume.cli import run_tool
+from mmillume.cli import Parser, run_tool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume demo", description=__doc__)
+    parser = Parser(prog="mmillume demo", description=__doc__)
     parser.add_argument("--seed", type=int, default=0, help="random seed of training (default: 0)")
     parser.add_argument("--steps", type=int, help="steps for each model (default: the config's)")
     parser.add_argument(

@@ -1,12 +1,11 @@
 """Print finished runs as Markdown tables, with mean and spread over seeds."""
 
-import argparse
 
-from mmillume.cli import run_tool
+from mmillume.cli import Parser, run_tool
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume table", description=__doc__)
+    parser = Parser(prog="mmillume table", description=__doc__)
     parser.add_argument(
         "folders",
         nargs="*",

@@ -18,10 +18,14 @@ class Budget(NamedTuple):
     batch_pixels: int
     fewest_steps: int  # at the base config's batch size
     most_steps: int
+    enlarged_pixels: int = 0  # small images with small objects are enlarged up to this
 
 
-_CPU = Budget(400 * 667, 1_300_000, 1000, 10_000)
-_GPU = Budget(600 * 1000, 3_000_000, 2000, 70_000)
+_LIGHT = Budget(400 * 667, 1_300_000, 1000, 10_000)
+_HEAVY = Budget(600 * 1000, 3_000_000, 2000, 70_000)
+_SMALL = Budget(400 * 667, 2_600_000, 2000, 20_000, 200_000)
+_BASE = Budget(600 * 1000, 3_000_000, 2000, 70_000, 400_000)
+_MOST_PROPOSALS = 2000
 _PASSES = 8  # over the source
 
 
@@ -29,17 +33,24 @@ def suggest(
     base: Config, source: LabelledImages, target: ImageFiles
 ) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the arguments of ``PrepareImage``, and overrides of ``base`` by dotted key."""
-    budget = _CPU if base.model.backbone.get("depth") == 18 else _GPU
-    strides = base.model.rpn_head.anchor_generator.strides
-    size = _image_size(source, target, budget, smallest_object=max(16, 1.5 * strides[0]))
+    budget = _budget(base.model.backbone)
+    anchors = base.model.rpn_head.anchor_generator
+    size = _image_size(source, target, budget, smallest_object=max(16, 1.5 * anchors.strides[0]))
     prepare = PrepareImage(**size)
     objects = np.diff(np.append(0, np.cumsum(~source.ignored))[source.starts])
     settings = (
-        _anchors(source.box_sides(prepare), strides)
+        _anchors(source.box_sides(prepare), anchors)
         | _limits(base, objects)
         | _schedule(base, budget, len(source), size["short_side"] * size["long_side"])
     )
     return size, settings
+
+
+def _budget(backbone: dict) -> Budget:
+    light = backbone.get("depth") == 18
+    if backbone["type"] == "DinoResNet":
+        return _SMALL if light else _BASE
+    return _LIGHT if light else _HEAVY
 
 
 def _round_up(value: float, step: int) -> int:
@@ -49,7 +60,7 @@ def _round_up(value: float, step: int) -> int:
 def _image_size(
     source: LabelledImages, target: ImageFiles, budget: Budget, smallest_object: float
 ) -> dict[str, Any]:
-    """Shrink images to the budget, but by less if that would lose small objects. Never enlarge."""
+    """Shrink images to the budget, but by less if that would lose small objects."""
     domains = np.array(
         [np.quantile(np.sort(data.headers[:, :2]), 0.95, axis=0) for data in (source, target)]
     )
@@ -59,17 +70,26 @@ def _image_size(
     short_side, long_side = np.ceil(native * scale)
     sides = source.box_sides(PrepareImage(short_side, long_side, enlarge=False))
     small = np.quantile(np.sqrt(sides.prod(1)), 0.1)
-    scale = min(1, scale * np.clip(smallest_object / small, 1, 2))
+    wanted = scale * np.clip(smallest_object / small, 1, 2)
+    # Enlarging brings every image to one size, which suits only those that already share one.
+    lengths = np.concatenate([data.headers[:, :2].max(1) for data in (source, target)])
+    alike = np.quantile(lengths, 0.05) >= 0.8 * native[1]
+    larger = min(wanted, math.sqrt(budget.enlarged_pixels / native.prod()))
+    enlarge = bool(alike and larger >= 1.25)
+    scale = math.floor(larger * 4 + 0.5) / 4 if enlarge else min(1, wanted)
     short_side, long_side = (_round_up(side * scale, 32) for side in native)
-    return dict(short_side=short_side, long_side=long_side, enlarge=False)
+    return dict(short_side=short_side, long_side=long_side, enlarge=enlarge)
 
 
-def _anchors(sides: np.ndarray, strides: list[int]) -> dict[str, Any]:
-    """Cover the sizes and shapes of nearly all (K, 2) resized objects."""
+def _anchors(sides: np.ndarray, own: dict) -> dict[str, Any]:
+    """Make the model's ``own`` anchors cover nearly all (K, 2) resized objects."""
+    strides = own["strides"]
     low, high = np.quantile(np.sqrt(sides.prod(1)), [0.02, 0.95]).clip(8).tolist()
     if len(strides) > 1:  # each level of a pyramid doubles the side
         scales = [min(8.0, low / strides[0])]
-        if high > 1.5 * scales[0] * strides[-1]:
+        if len(own["scales"]) > 1:  # two sizes an octave, the first a little above the least object
+            scales = [min(4.0, 1.4 * scales[0]) * step for step in (1, 1.6)]
+        if high > 1.5 * scales[-1] * strides[-1]:
             scales.append(high / strides[-1])
     else:
         # Objects of one size still vary with scale jitter, and in the target.
@@ -87,13 +107,14 @@ def _anchors(sides: np.ndarray, strides: list[int]) -> dict[str, Any]:
 
 def _limits(base: Config, objects: np.ndarray) -> dict[str, int]:
     """Raise the limits that (N,) objects an image would reach. The target may be twice as dense."""
-    most, many = int(objects.max()), float(np.quantile(objects, 0.95))
+    many, most = np.quantile(objects, [0.95, 0.98]).tolist()  # one odd image must not slow all
     proposals = _round_up(4 * most, 100)
+    trained = min(proposals, _MOST_PROPOSALS)
     samples = 2 ** math.ceil(math.log2(max(1, 2 * many)))
     needed = {
         "model.train_cfg.rpn.sampler.num": min(samples, 1024),
-        "model.train_cfg.rpn_proposal.nms_pre": 4 * proposals,
-        "model.train_cfg.rpn_proposal.max_per_img": proposals,
+        "model.train_cfg.rpn_proposal.nms_pre": 4 * trained,
+        "model.train_cfg.rpn_proposal.max_per_img": trained,
         "model.train_cfg.rcnn.sampler.num": min(samples, 512),
         "model.test_cfg.rpn.nms_pre": 4 * proposals,
         "model.test_cfg.rpn.max_per_img": proposals,

@@ -1,32 +1,103 @@
-"""Finding finished runs, and reading their scores at the last step."""
+"""What a run's folder holds: its settings, logged scalars, scores and checkpoints."""
 
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
 
-from mmengine import Config
-
+from mmillume.compat.config_data import parse_config
 from mmillume.errors import UserError
+from mmillume.paths import run_checkpoints
 
 LOGS = "[0-9]*_[0-9]*/vis_data/scalars.json"  # one for each start or resume
-SCORE = re.compile(r"AP|AP50|AP50/.*|top1")
+SCORE = re.compile(r"AP|AP50|top1|(AP50|precision|recall)/.*", re.DOTALL)
+Curve = dict[int, float]  # by step, in order
 
 
-class Run(NamedTuple):
-    """A finished run. ``name`` is its config's, and ``scores`` are in percent."""
+class Run:
+    """A run's folder. Its files are read at first use, and its config only as data."""
 
-    folder: Path
-    name: str
-    config: Config
-    seed: int | None
-    scores: dict[str, float]
+    def __init__(self, folder: str | Path) -> None:
+        self.folder = Path(folder)
+        self.logs = sorted(self.folder.glob(LOGS))
+        self.checkpoints = run_checkpoints(folder)
+
+    @cached_property
+    def name(self) -> str:
+        """Its config's name."""
+        copy = max(self.folder.glob("*.py"), key=os.path.getmtime, default=None)
+        return copy.stem if copy else self.folder.resolve().name
+
+    @cached_property
+    def config(self) -> dict:
+        """The settings of its latest start."""
+        return self._settings(-1)
+
+    @cached_property
+    def seed(self) -> int | None:
+        """A resume keeps the first start's seed, whatever its own config says."""
+        return self._settings(0).get("randomness", {}).get("seed")
+
+    @cached_property
+    def curves(self) -> dict[str, Curve]:
+        """Every scalar that it has logged. A resume replaces all from its first step on."""
+        curves: dict[str, Curve] = defaultdict(dict)
+        for lines in map(_read_records, self.logs):
+            if start := next((line["step"] for line in lines if "loss" in line), None):
+                for name, curve in curves.items():
+                    curves[name] = {step: value for step, value in curve.items() if step < start}
+            for line in lines:
+                for name in [name for name in line if name != "step"]:
+                    curves[name][line["step"]] = line[name]
+        return {name: dict(sorted(curve.items())) for name, curve in curves.items() if curve}
+
+    @property
+    def steps(self) -> int:
+        """How far it has come."""
+        return max([*self.curves.get("loss", ()), *map(step_of, self.checkpoints)], default=0)
+
+    def scores_at(self, step: int) -> dict[str, float]:
+        """Its scores at ``step``, in percent."""
+        curves = self.curves.items()
+        return {name: own[step] for name, own in curves if SCORE.fullmatch(name) and step in own}
+
+    @property
+    def last_scored(self) -> int | None:
+        """The latest step that has scores."""
+        steps = (max(own) for name, own in self.curves.items() if SCORE.fullmatch(name))
+        return max(steps, default=None)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Its scores at the schedule's last step, or ``UserError`` if there are none.
+
+        Scores from earlier steps are never used: picking among them would tune on the test set.
+        """
+        last = self.config.get("train_cfg", {}).get("max_iters")
+        if last is None:
+            raise UserError(f"{self.folder} is no mmillume run: it has no train_cfg.max_iters.")
+        if scores := self.scores_at(last):
+            return scores
+        remedy = "Finish it with --resume" if self.steps < last else "It needs a val_dataloader"
+        raise UserError(
+            f"{self.folder} has no final score (step {self.steps:,} of {last:,}). {remedy}."
+        )
+
+    def _settings(self, start: int) -> dict:
+        if not self.logs:
+            raise UserError(f"{self.folder} holds no training log.")
+        path = self.logs[start].with_name("config.py")
+        try:
+            return parse_config(path.read_bytes(), path)
+        except OSError as error:
+            raise UserError(f"Cannot read the run's config {path}: {error.strerror}.") from None
 
 
-def find_runs(folders: Iterable[str | Path]) -> list[Path]:
-    """Return each run folder at or under ``folders`` once, without the runs that were replaced."""
+def find_runs(folders: Iterable[str | Path]) -> list[Run]:
+    """Return each run at or under ``folders`` once, without the runs that were replaced."""
     found: dict[Path, Path] = {}
     for folder in folders:
         if not os.path.isdir(folder):
@@ -35,52 +106,22 @@ def find_runs(folders: Iterable[str | Path]) -> list[Path]:
             if any(Path(parent).glob(LOGS)):
                 found.setdefault(Path(parent).resolve(), Path(parent))
             children[:] = sorted(child for child in children if child != "earlier")
-    return list(found.values())
-
-
-def read_run(folder: str | Path) -> Run:
-    """Read a run, or raise ``UserError`` if it has no score at its last step.
-
-    Scores from earlier steps are never used: picking among them would tune on the test set.
-    """
-    folder = Path(folder)
-    logs = sorted(folder.glob(LOGS))
-    if not logs:
-        raise UserError(f"{folder} holds no training log.")
-    config = _read_config(logs[-1])
-    steps = config.train_cfg.max_iters
-    records = read_records(logs[-1])
-    last = [record for record in records if record.get("step") == steps]
-    scores = {k: v for record in last for k, v in record.items() if SCORE.fullmatch(k)}
-    if not scores:
-        reached = max((record.get("step", 0) for record in records), default=0)
-        remedy = "Finish it with --resume" if reached < steps else "It needs a val_dataloader"
-        raise UserError(f"{folder} has no final score (step {reached:,} of {steps:,}). {remedy}.")
-    # A resume keeps the first start's seed, whatever its own config says.
-    first = config if len(logs) == 1 else _read_config(logs[0])
-    copy = max(folder.glob("*.py"), key=os.path.getmtime, default=None)
-    name = copy.stem if copy else folder.resolve().name
-    return Run(folder, name, config, first.get("randomness", {}).get("seed"), scores)
+    return list(map(Run, found.values()))
 
 
 def final_scores(folder: str | Path) -> dict[str, float] | None:
     """Return a run's scores at its last step, or None if it is unfinished or was not scored."""
     try:
-        return read_run(folder).scores
+        return Run(folder).scores
     except UserError:
         return None
 
 
-def _read_config(log: Path) -> Config:
-    path = log.with_name("config.py")
-    try:
-        return Config.fromfile(path, import_custom_modules=False)
-    except (OSError, SyntaxError) as error:
-        raise UserError(f"Cannot read the run's config {path}: {error}") from error
+def step_of(checkpoint: Path) -> int:
+    return int(checkpoint.stem.removeprefix("iter_"))
 
 
-def read_records(log: Path) -> list[dict]:
-    """Return the scalars of one of a run's ``LOGS``, as a dict for each line."""
+def _read_records(log: Path) -> list[dict]:
     lines = log.read_text(encoding="utf-8").split("\n")[:-1]  # a killed run may leave half a line
     try:
         return [json.loads(line) for line in lines]

@@ -9,12 +9,12 @@ from typing import Any
 
 from mmillume.errors import UserError
 from mmillume.evaluation.ap import describe_protocol
-from mmillume.evaluation.runs import Run, find_runs, read_run
+from mmillume.evaluation.runs import Run, find_runs
 from mmillume.experiments import published
 
 # Settings that may differ between the seeds of one experiment.
 _INCIDENTAL = re.compile(
-    r"(work_dir|randomness|resume|launcher|env_cfg|visualizer|log_\w+|default_hooks\.logger"
+    r"(work_dir|randomness|resume|title|launcher|env_cfg|visualizer|log_\w+|default_hooks\.logger"
     r"|default_hooks\.checkpoint|train_cfg\.val_interval|\w+_dataloader\.num_workers"
     r"|\w+_evaluator\.keep)(\..*)?"
 )
@@ -32,9 +32,10 @@ _CLIPART_HALF = (
 def results_table(folders: Iterable[str | Path]) -> str:
     """Return Markdown for every finished run at or under ``folders``, and list the others."""
     runs, left_out = [], []
-    for folder in find_runs(folders):
+    for run in find_runs(folders):
         try:
-            runs.append(read_run(folder))
+            if run.scores:
+                runs.append(run)
         except UserError as error:
             left_out.append(f"Left out: {error}")
     if not runs:
@@ -82,7 +83,7 @@ def _group(runs: Sequence[Run]) -> tuple[dict[str, list[Run]], list[str]]:
     variants: dict[str, list[tuple[dict, list[Run]]]] = defaultdict(list)
     notes = []
     for run in runs:
-        settings = _settings(run.config.to_dict())
+        settings = _settings(run.config)
         seeds = next((seeds for known, seeds in variants[run.name] if known == settings), None)
         if seeds is None:
             variants[run.name].append((settings, [run]))
@@ -105,21 +106,24 @@ def _group(runs: Sequence[Run]) -> tuple[dict[str, list[Run]], list[str]]:
 
 def _describe_test(run: Run) -> str:
     """Say what a run was scored on, and how. Only runs that agree on this share a table."""
-    dataset, evaluator = run.config.val_dataloader.dataset, run.config.val_evaluator
+    dataset, evaluator = run.config["val_dataloader"]["dataset"], run.config["val_evaluator"]
     place = str(dataset.get("ann_file") or dataset.get("img_dir") or dataset.get("type"))
     title = f"### Scored on {_text(place)}\n\n"
     if "top1" in run.scores:
         return f"{title}Top-1 accuracy."
-    nms = run.config.model.test_cfg.rcnn
+    model = run.config["model"]
+    test = model.get("detector", model).get("test_cfg") or {}
+    test = test.get("rcnn", test)
+    overlap = (test.get("nms") or {}).get("iou_threshold")
     facts = [
         describe_protocol(evaluator.get("protocol", "area")),
-        f"score threshold {nms.score_thr:g}",
-        f"NMS {nms.nms.get('iou_threshold')}",
+        f"score threshold {test.get('score_thr', 0):g}",
+        "no NMS" if overlap is None else f"NMS {overlap}",
         *(
             f"{name} {'ignored' if dataset.get(f'ignore_{kind}', True) else 'counted'}"
             for kind, name in [("crowd", "crowds"), ("difficult", "difficult objects")]
         ),
-        f"classes: {_text(', '.join(run.config.model.classes))}",
+        f"classes: {_text(', '.join(model['classes']))}",
     ]
     warning = f"\n\n{_CLIPART_HALF}" if place.endswith("clipart/test.json") else ""
     return f"{title}{'; '.join(facts)}.{warning}"
@@ -127,16 +131,19 @@ def _describe_test(run: Run) -> str:
 
 def _test_table(experiments: Mapping[str, list[Run]]) -> str:
     first = next(iter(experiments.values()))[0]
-    classes = first.config.model.classes
+    classes = first.config["model"]["classes"]
     if "top1" in first.scores:
         columns = {"top1": "Accuracy"}
     else:
         columns = {f"AP50/{name}": _text(name) for name in classes} | {"AP50": "mAP50"}
-        columns |= {"AP": "mAP50-95"} if "AP" in first.scores else {}
+        if any("AP" in run.scores for seeds in experiments.values() for run in seeds):
+            columns["AP"] = "mAP50-95"
     rows, quoted = [], {}
     for label, seeds in experiments.items():
         values = [[run.scores[key] for run in seeds if key in run.scores] for key in columns]
-        steps = seeds[0].config.train_cfg.max_iters
+        steps = seeds[0].config["train_cfg"]["max_iters"]
+        if seeds[0].config.get("train_dataloader", {}).get("dataset", {}).get("target_labels"):
+            label += " (uses target labels)"
         rows.append([_text(label), f"{steps:,}", str(len(seeds)), *map(mean_and_spread, values)])
         row = published.DETECTION.get(seeds[0].name)
         if row and len(row.by_class) == len(classes):
@@ -149,7 +156,7 @@ def _office_table(experiments: Mapping[str, list[Run]]) -> str:
     methods: dict[tuple[str, int], dict[str, list[Run]]] = defaultdict(dict)
     for label, seeds in experiments.items():
         method, _, task = label.rpartition("_")
-        methods[method, seeds[0].config.train_cfg.max_iters][task] = seeds
+        methods[method, seeds[0].config["train_cfg"]["max_iters"]][task] = seeds
     rows, quoted = [], {}
     for (method, steps), tasks in methods.items():
         columns = [tasks.get(task, []) for task in published.OFFICE31_TASKS]

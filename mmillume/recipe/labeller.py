@@ -1,6 +1,7 @@
 """A COCO detector as a second labeller of the target, for the classes that COCO has."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,70 +19,93 @@ from mmillume.ops.nms import nms
 from mmillume.recipe.calibration import Calibration
 from mmillume.recipe.once import Once
 
-_CALIBRATION_IMAGES = 100
-_LEAST_SCORE = 0.02
+SOURCE_IMAGES = 100  # that it learns from
+_LEAST_SCORE, _SURE = 0.02, 0.5
 _SAME = 0.5  # the IoU from which two boxes of a class are one object
 
 
-class CocoDetector:
+class CocoDetector(nn.Module):
     """COCO's DETR, in terms of the model's ``own`` classes. The rest are ``labeller``'s keys.
 
+    Labels differ in what a name covers: buses may count as trucks. So ``learn`` also gives a class
+    those of COCO's that are mostly found on its objects.
+
     Args:
-        classes: Pairs of one of the model's classes and the COCO classes that it covers.
+        classes: Pairs of one of the model's classes and COCO's name for it.
         weights: A COCO DETR's name on Hugging Face, or its ``model.safetensors``.
         side: It sees each image at the area of a square of this side.
     """
+
+    named: Tensor  # (COCO's classes, own classes)
+    found_on: Tensor  # (COCO's classes, own classes + 1) detections on each class's objects; all
 
     def __init__(
         self,
         own: Sequence[str],
         speed: Speed,
         device: torch.device,
-        classes: Sequence[tuple[str, Sequence[str]]],
+        classes: Sequence[tuple[str, str]],
         weights: str = COCO_DETR,
         side: int = 608,
     ) -> None:
-        self.speed, self.side = speed, side
-        self.covers = torch.zeros(len(COCO_CLASSES), len(own), device=device)
-        for name, theirs in dict(classes).items():
-            if name not in own or not set(theirs) <= set(COCO_CLASSES):
+        super().__init__()
+        named = torch.zeros(len(COCO_CLASSES), len(own), device=device)
+        for name, theirs in classes:
+            if name not in own or theirs not in COCO_CLASSES:
                 raise UserError(
-                    f"labeller.classes: {(name, theirs)} must be one of the model's classes, and a "
-                    "list of COCO's."
+                    f"labeller.classes: {(name, theirs)} must be one of the model's classes, and "
+                    "one of COCO's."
                 )
-            self.covers[list(map(COCO_CLASSES.index, theirs)), own.index(name)] = 1
+            named[COCO_CLASSES.index(theirs), own.index(name)] = 1
+        self.register_buffer("named", named, persistent=False)
+        self.register_buffer("found_on", F.pad(torch.zeros_like(named), (0, 1)))
         try:
-            self.detr = coco_detr(weights).to(device, memory_format=torch.channels_last)
+            detr = coco_detr(weights).to(device, memory_format=torch.channels_last)
         except UserError as error:
             raise UserError(f"labeller: {error} Or train without one: labeller = None.") from error
-        self.queries: Callable[[Tensor], Tensor] = self._queries
+        self.queries: Callable[[Tensor], Tensor] = partial(_queries, detr, speed, side)
         if device.type == "cpu":
-            settings = side, speed.uses_bf16(device)
-            self.queries = Once(self._queries, self.detr, settings, torch.float32)
+            self.queries = Once(self.queries, detr, (side, speed.uses_bf16(device)), torch.float32)
 
-    def __call__(self, images: Tensor, sizes: Tensor) -> Boxes:
+    def learn(self, images: Tensor, sizes: Tensor, truth: Boxes) -> Boxes:
+        """Count what COCO's classes are found on, and return the detections."""
+        scores, xyxy = self._look(images, sizes)
+        on = same_object(xyxy, truth.xyxy, _SAME).float()
+        kinds = truth.labels[..., None] == torch.arange(self.named.shape[1], device=on.device)
+        on = F.pad((on @ kinds.float()).clamp(max=1), (0, 1), value=1)
+        self.found_on += (scores > _SURE).flatten(0, 1).T.float() @ on.flatten(0, 1)
+        return self._detections(scores, xyxy)
+
+    def forward(self, images: Tensor, sizes: Tensor) -> Boxes:
         """Detections in ImageNet-normalised RGB ``images``, best first."""
+        return self._detections(*self._look(images, sizes))
+
+    def _look(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
         parts = zip(images, sizes.tolist())
         queries = torch.cat([self.queries(image[None, :, :h, :w]) for image, (h, w) in parts])
-        scores = queries[..., :-4] @ self.covers
-        scores, index = scores.flatten(1).topk(queries.shape[1])
-        boxes = take(queries[..., -4:], index // self.covers.shape[1])
-        xyxy = box_convert(boxes, "cxcywh", "xyxy") * sizes.flip(1).repeat(1, 2)[:, None]
-        labels = torch.where(scores > _LEAST_SCORE, index % self.covers.shape[1], EMPTY)
-        return nms(Boxes(clip(xyxy, sizes), labels, scores), _SAME, -1)
+        xyxy = box_convert(queries[..., -4:], "cxcywh", "xyxy")
+        return queries[..., :-4], clip(xyxy * sizes.flip(1).repeat(1, 2)[:, None], sizes)
 
-    @torch.no_grad()
-    def _queries(self, image: Tensor) -> Tensor:
-        """Each query's scores for COCO's classes, then its box in shares of the one image."""
-        detr, zoom = self.detr, self.side / image.shape[2:].numel() ** 0.5
-        shape = [max(1, round(zoom * length)) for length in image.shape[2:]]
-        image = F.interpolate(image, shape, mode="bilinear", antialias=zoom < 1)
-        with self.speed.autocast(image.device):  # the transformer's boxes would lose pixels
-            levels = detr.backbone(image.contiguous(memory_format=torch.channels_last))
-        sample = DetDataSample(metainfo={"img_shape": shape, "batch_input_shape": shape})
-        outputs = detr.forward_transformer(detr.neck([x.float() for x in levels]), [sample])
-        logits, boxes = detr.bbox_head(outputs["hidden_states"][-1:])
-        return torch.cat([logits[0].softmax(dim=2)[..., :-1], boxes[0]], dim=2)
+    def _detections(self, scores: Tensor, xyxy: Tensor) -> Boxes:
+        mostly = 2 * self.found_on[:, :-1] > self.found_on[:, -1:] + 1
+        covers = torch.where(self.named.any(dim=1, keepdim=True), self.named, mostly)
+        scores, index = (scores @ covers).flatten(1).topk(scores.shape[1])
+        labels = torch.where(scores > _LEAST_SCORE, index % covers.shape[1], EMPTY)
+        return nms(Boxes(take(xyxy, index // covers.shape[1]), labels, scores), _SAME, -1)
+
+
+@torch.no_grad()
+def _queries(detr: Any, speed: Speed, side: int, image: Tensor) -> Tensor:
+    """Each query's scores for COCO's classes, then its box in shares of the one image."""
+    zoom = side / image.shape[2:].numel() ** 0.5
+    shape = [max(1, round(zoom * length)) for length in image.shape[2:]]
+    image = F.interpolate(image, shape, mode="bilinear", antialias=zoom < 1)
+    with speed.autocast(image.device):  # the transformer's boxes would lose pixels
+        levels = detr.backbone(image.contiguous(memory_format=torch.channels_last))
+    sample = DetDataSample(metainfo={"img_shape": shape, "batch_input_shape": shape})
+    outputs = detr.forward_transformer(detr.neck([x.float() for x in levels]), [sample])
+    logits, boxes = detr.bbox_head(outputs["hidden_states"][-1:])
+    return torch.cat([logits[0].softmax(dim=2)[..., :-1], boxes[0]], dim=2)
 
 
 class Labeller(nn.Module):
@@ -99,8 +123,8 @@ class Labeller(nn.Module):
     def forward(self, images: Tensor, sizes: Tensor, truth: Boxes) -> Boxes:
         """Detections in those of ``images`` that follow ``truth``'s, with chances for scores."""
         count = len(truth.labels)
-        if self.calibration.images < _CALIBRATION_IMAGES:
-            self.calibration.learn(self.detect(images[:count], sizes[:count]), truth)
+        if self.calibration.images < SOURCE_IMAGES:
+            self.calibration.learn(self.detect.learn(images[:count], sizes[:count], truth), truth)
         return self.calibration(self.detect(images[count:], sizes[count:]))
 
 

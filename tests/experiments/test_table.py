@@ -5,7 +5,7 @@ import pytest
 from mmengine import Config
 
 from mmillume.errors import UserError
-from mmillume.evaluation.runs import final_scores, read_run
+from mmillume.evaluation.runs import Run, final_scores
 from mmillume.experiments.published import OFFICE31_TASKS
 from mmillume.experiments.table import results_table
 
@@ -90,7 +90,7 @@ def test_a_resumed_run_keeps_its_seed_and_its_row(write_run, tmp_path):
     write_run({10: car(40)})
     write_run({5: car(1)}, folder="resumed", seed=1)
     folder = write_run({10: car(44)}, folder="resumed", resume=True, load_from="iter_5.pth")
-    assert read_run(folder).seed == 1
+    assert Run(folder).seed == 1
     assert "| 10 | 2 | 42.0 ± 2.8 |" in results_table([tmp_path])
     write_run({7: {}}, folder="resumed", resume=True)  # taken back to an earlier checkpoint
     assert final_scores(folder) is None
@@ -135,3 +135,33 @@ def test_office31_directions_share_a_row(write_run, tmp_path):
     assert rows[2] == f"| illume_r50 | 10 | 2 | {cells} |"
     assert rows[3] == "| source-only_r50 | 10 | 1 | – | 70.0 | – | – | – | – | – |"
     assert rows[4].startswith("| *illume_r50: the paper's, Table 6* |  |  | *96.2* |")
+
+
+def test_a_saved_config_is_never_run(write_run, tmp_path):
+    write_run({10: car(40)})
+    folder = write_run({10: car(50)}, name="other")
+    with next(folder.glob("*/vis_data/config.py")).open("a") as config:
+        config.write(f"open({str(tmp_path / 'ran')!r}, 'w')\n")
+    assert "is not plain data" in results_table([tmp_path])
+    assert not (tmp_path / "ran").exists()
+
+
+def test_a_model_without_a_box_head_or_nms_and_a_run_with_target_labels(write_run):
+    settings = {"model.detector.test_cfg.max_per_img": 300}
+    settings["train_dataloader.dataset.target_labels.ann_file"] = "few.json"
+    table = results_table([write_run({10: car(40)}, name="detr", **settings)])
+    assert "score threshold 0; no NMS" in table
+    assert "| detr (uses target labels) | 10 | 1 | 40.0 |" in table
+
+
+def test_a_resume_replaces_the_steps_that_it_repeats(tmp_path):
+    def write_log(folder, stamp, lines, tail=""):
+        path = folder / f"20270101_{stamp}/vis_data/scalars.json"
+        path.parent.mkdir(parents=True)
+        path.write_text("".join(json.dumps(line) + "\n" for line in lines) + tail)
+
+    first = [{"loss": 9, "step": step} for step in (10, 20, 30)]
+    write_log(tmp_path, "000001", [*first, {"AP50": 7, "step": 10}, {"AP50": 8, "step": 30}])
+    write_log(tmp_path, "000002", [{"loss": 1, "step": 20}], tail='{"loss": 2, "st')
+    write_log(tmp_path / "earlier/x", "000003", first)
+    assert Run(tmp_path).curves == {"loss": {10: 9, 20: 1}, "AP50": {10: 7}}
