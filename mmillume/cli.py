@@ -148,8 +148,8 @@ def parse_options(options: list[str]) -> dict:
     return parsed.options
 
 
-def _check_keys(options: dict, config: "Config") -> None:
-    """Refuse a top-level key that nothing reads. Deeper ones fail where they are built."""
+def apply_options(config: "Config", options: dict) -> "Config":
+    """Merge in ``options``, but no top-level key that nothing reads. Deeper ones fail later."""
     from mmengine.runner import Runner
 
     from mmillume.recipe.recipe import Recipe
@@ -161,6 +161,8 @@ def _check_keys(options: dict, config: "Config") -> None:
                 f" Did you mean {name!r}?" for name in difflib.get_close_matches(first, known, 1)
             ]
             raise UserError(f"--cfg-options: the config has no {first!r}.{''.join(near)}")
+    config.merge_from_dict(options)
+    return config
 
 
 def load_config(args: argparse.Namespace) -> "Config":
@@ -169,9 +171,7 @@ def load_config(args: argparse.Namespace) -> "Config":
 
     path = find_config(args.config)
     with one_line():
-        config, options = Config.fromfile(path), parse_options(args.cfg_options)
-        _check_keys(options, config)
-        config.merge_from_dict(options)
+        config = apply_options(Config.fromfile(path), parse_options(args.cfg_options))
     config.launcher = getattr(args, "launcher", "none")
     config.work_dir = (
         getattr(args, "work_dir", None) or config.get("work_dir") or f"work_dirs/{path.stem}"

@@ -1,20 +1,17 @@
 """The demo: train a source-only and an adapted detector on rendered streets, and compare them."""
 
 import copy
-import io
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mmdet.registry import HOOKS, RUNNERS
+from mmdet.registry import RUNNERS
 from mmengine import Config
-from mmengine.hooks import Hook
 from mmengine.runner import TestLoop
 from PIL.Image import Image
-from tqdm import tqdm
 
 from mmillume.datasets.base import ImageFiles
-from mmillume.inference.drawing import draw_detections, grid, save_picture
+from mmillume.datasets.drawing import grid, save_picture
+from mmillume.inference.drawing import draw_detections
 from mmillume.inference.predictor import Predictor
 from mmillume.paths import CONFIGS
 
@@ -30,32 +27,17 @@ class Outcome(NamedTuple):
     foggy: float
 
 
-@HOOKS.register_module()
-class ProgressBarHook(Hook):
-    """Shows the steps as a bar, where the output is a terminal."""
-
-    def before_train(self, runner: Any) -> None:
-        self.bar = tqdm(total=runner.max_iters, unit="step", leave=False, disable=None)
-
-    def after_train_iter(self, runner: Any, *args: Any, **kwargs: Any) -> None:
-        self.bar.update()
-
-    def after_train(self, runner: Any) -> None:
-        self.bar.close()
-
-
 def run_demo(folder: Path, seed: int = 0, steps: int | None = None) -> dict[str, Outcome]:
     """Train both models under ``folder``, print their scores and draw ``detections.jpg`` there."""
     outcomes = {}
     for name, recipe in _RECIPES.items():
         config = _configure(recipe, folder, seed, steps)
-        print(f"Training the {name} model for {config.train_cfg.max_iters} steps ...", flush=True)
-        with redirect_stdout(io.StringIO()):  # the run's folder has the log
-            runner = RUNNERS.build(config)
-            runner.train()
-            loaders = [_test_loader(config, fog) for fog in (False, True)]
-            loops = [TestLoop(runner, loader, config.test_evaluator) for loader in loaders]
-            scores = [loop.run()["AP50"] for loop in loops]
+        config.update(title=f"Training the {name} model", log_level="WARNING")
+        runner = RUNNERS.build(config)
+        runner.train()
+        loaders = [_test_loader(config, fog) for fog in (False, True)]
+        loops = [TestLoop(runner, loader, config.test_evaluator) for loader in loaders]
+        scores = [loop.run()["AP50"] for loop in loops]
         outcomes[name] = Outcome(Path(config.work_dir), *scores)
 
     clear, foggy = (loop.dataloader.dataset for loop in loops)
@@ -75,7 +57,6 @@ def _configure(recipe: str, folder: Path, seed: int, steps: int | None) -> Confi
     config.randomness.seed = seed
     config.train_cfg.max_iters = steps or config.train_cfg.max_iters
     config.val_dataloader = config.val_evaluator = config.val_cfg = None
-    config.custom_hooks = [dict(type="ProgressBarHook")]
     return config
 
 

@@ -1,16 +1,15 @@
 """Draw attention maps, t-SNE, domain distance or detections side by side, with JSON for each."""
 
-import argparse
 from pathlib import Path
 
-from mmillume.cli import add_config_arguments, load_config, run_tool
+from mmillume.cli import Parser, add_config_arguments, load_config, run_tool
 from mmillume.inference.arguments import add_device, add_sampling
 
 KINDS = ("attention", "tsne", "distance", "compare")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume analyze", description=__doc__)
+    parser = Parser(prog="mmillume analyze", description=__doc__)
     parser.add_argument("kind", choices=[*KINDS, "all"])
     add_config_arguments(parser)
     parser.add_argument("checkpoint", help="the config's checkpoint, or its run for the last one")
@@ -29,6 +28,7 @@ def main() -> None:
         help="use the unlabelled target images, not the test set",
     )
     add_device(parser)
+    parser.add_argument("--force", action="store_true", help="replace files of other programs")
     args = parser.parse_args()
 
     from mmillume.analysis.analyze import Analysis, open_models, write_analyses
@@ -39,7 +39,9 @@ def main() -> None:
     analysis = Analysis(models, sampling, args.examples, not args.no_labels)
     path = analysis.subject.path
     out = args.out or path.parent / "analysis" / path.stem
-    for line in write_analyses(analysis, KINDS if args.kind == "all" else [args.kind], out):
+    for line in write_analyses(
+        analysis, KINDS if args.kind == "all" else [args.kind], out, args.force
+    ):
         print(line, flush=True)
 
 

@@ -1,15 +1,14 @@
 """Write one self-contained HTML page about one or more runs."""
 
-import argparse
 import sys
 from pathlib import Path
 
-from mmillume.cli import run_tool
+from mmillume.cli import Parser, run_tool
 from mmillume.inference.arguments import add_device, add_sampling
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="mmillume report", description=__doc__)
+    parser = Parser(prog="mmillume report", description=__doc__)
     parser.add_argument("runs", nargs="+", type=Path, metavar="RUN_DIR", help="runs' work folders")
     parser.add_argument("--out", type=Path, default="report.html", help="the page (report.html)")
     parser.add_argument(
@@ -23,6 +22,7 @@ def main() -> None:
     )
     add_sampling(parser, images=200, per_class=50)
     add_device(parser)
+    parser.add_argument("--force", action="store_true", help="replace a page that is no report")
     args = parser.parse_args()
 
     from mmillume.analysis.features import Sampling
@@ -38,6 +38,7 @@ def main() -> None:
         args.after,
         args.score_all,
         args.device,
+        args.force,
     ):
         print(f"note: {note}", file=sys.stderr)
     print(f"Wrote {args.out}")

@@ -1,6 +1,5 @@
 """Print finished runs as Markdown tables, with mean and spread over seeds."""
 
-
 from mmillume.cli import Parser, run_tool
 
 

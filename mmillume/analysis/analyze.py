@@ -17,10 +17,10 @@ from mmillume.analysis.distance import distance_chart, measure_alignment
 from mmillume.analysis.domains import open_domains
 from mmillume.analysis.features import Features, Sampling, collect_features
 from mmillume.analysis.tsne import tsne_chart, tsne_points
+from mmillume.datasets.drawing import save_picture
 from mmillume.errors import UserError
-from mmillume.inference.arguments import check_folder
-from mmillume.inference.drawing import save_picture
 from mmillume.inference.predictor import Predictor
+from mmillume.outputs import check_outputs, stamp, written_by
 from mmillume.paths import atomic_write
 
 
@@ -102,18 +102,23 @@ def short_names(paths: Sequence[Path], least: int = 1) -> list[str]:
     raise UserError(f"{max(names, key=names.count)} is given twice.")
 
 
-def write_analyses(analysis: Analysis, kinds: Sequence[str], out: Path) -> Iterator[str]:
+def write_analyses(
+    analysis: Analysis, kinds: Sequence[str], out: Path, force: bool = False
+) -> Iterator[str]:
     """Write ``KIND.png`` and ``KIND.json`` for each kind. Yields lines to print."""
-    check_folder(out)
+    for kind in kinds:  # the JSON file's stamp vouches for its picture
+        files = [out / f"{kind}.json", out / f"{kind}.png"]
+        check_outputs(files, force=force or written_by(files[0], "analyze"))
     about = {
+        "about": stamp("analyze"),
         "checkpoints": {name: str(model.path) for name, model in analysis.models.items()},
         "sampling": analysis.sampling._asdict(),
     }
     for kind in kinds:
         drawn, values = getattr(analysis, kind)()
-        save_picture(to_png(drawn) if isinstance(drawn, Figure) else drawn, out / f"{kind}.png")
         with atomic_write(out / f"{kind}.json") as partial:
             partial.write_text(json.dumps(about | values, indent=1))
+        save_picture(to_png(drawn) if isinstance(drawn, Figure) else drawn, out / f"{kind}.png")
         yield f"Wrote {out / kind}.png and .json"
         if kind == "distance":
             for name, result in values["models"].items():

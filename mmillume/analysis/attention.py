@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mmillume.analysis.charts import short
 from mmillume.analysis.domains import Domain, to_input
-from mmillume.inference.drawing import grid, to_picture
+from mmillume.datasets.drawing import grid, to_picture
 
 
 @torch.no_grad()

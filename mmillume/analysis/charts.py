@@ -14,8 +14,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from PIL import Image
 
-from mmillume.datasets.labelled import make_palette
-from mmillume.inference.drawing import one_line
+from mmillume.datasets.drawing import make_palette, one_line
 
 DOMAIN_COLOURS = ("#f08c00", "#0c8599")  # source, target
 _SERIES = ("#1c64c8", "#e8590c", "#2b8a3e", "#9c36b5", "#c92a2a", "#0c8599", "#846358", "#d6336c")

@@ -11,7 +11,8 @@ from mmillume.datasets.labelled import LabelledImages
 from mmillume.datasets.paired import SOURCE, TARGET
 from mmillume.datasets.transforms import PrepareImage
 from mmillume.errors import UserError
-from mmillume.evaluation import Detections, Truth
+from mmillume.evaluation import Detections
+from mmillume.evaluation.observed import truth_of
 from mmillume.inference.predictor import Predictor, dataset_configs, has_labels
 
 
@@ -30,15 +31,9 @@ class Domain(NamedTuple):
         random = np.random.default_rng([seed, self.name == TARGET])
         return random.permutation(len(self.dataset)).tolist()
 
-    def truth(self, index: int) -> Truth:
-        """An image's labels in its original pixels, with the ignored ones marked."""
-        data = self.dataset
-        slots = slice(data.starts[index], data.starts[index + 1])
-        return Truth(data.boxes[slots], data.labels[slots], data.ignored[slots])
-
     def objects(self, index: int) -> Detections:
         """An image's labelled objects in its original pixels, with NaN for a score."""
-        boxes, labels, ignored = map(np.asarray, self.truth(index))
+        boxes, labels, ignored = map(np.asarray, truth_of(self.dataset, index))
         return Detections(boxes[~ignored], labels[~ignored], np.full((~ignored).sum(), np.nan))
 
     def load(

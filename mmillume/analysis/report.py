@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from markupsafe import Markup
@@ -17,16 +17,25 @@ from mmillume import __version__
 from mmillume.analysis import charts
 from mmillume.analysis.analyze import Analysis, short_names
 from mmillume.analysis.features import Sampling
+from mmillume.analysis.mistakes import Mistakes
 from mmillume.analysis.ranking import rank
-from mmillume.analysis.run_folder import Run, step_of
-from mmillume.engine.checkpoints import run_checkpoints
+from mmillume.analysis.run_folder import ShownRun
 from mmillume.errors import UserError
-from mmillume.evaluation.runs import SCORE
-from mmillume.inference.arguments import check_folder
+from mmillume.evaluation.runs import SCORE, step_of
 from mmillume.inference.predictor import Predictor, dataset_configs
-from mmillume.paths import atomic_write
+from mmillume.outputs import check_outputs, stamp
+from mmillume.paths import atomic_write, run_checkpoints
 
 _PSEUDO = "pseudo_labels/"
+
+
+class Decision(NamedTuple):
+    """What ``adapt`` has already worked out about a baseline's and an adapted run."""
+
+    verdict: str
+    ranking: list[dict]
+    chosen: Path
+    thresholds: list[float]
 
 
 def write_report(
@@ -38,6 +47,8 @@ def write_report(
     after: str | None = None,
     score_all: bool = False,
     device: str | None = None,
+    force: bool = False,
+    decision: Decision | None = None,
 ) -> list[str]:
     """Write the page. A part that cannot be made says why; those reasons are returned too.
 
@@ -46,19 +57,27 @@ def write_report(
     """
     if out.suffix.lower() not in (".html", ".htm") or out.is_dir():
         raise UserError(f"--out must name an .html file, not {out}.")
-    check_folder(out.parent)
+    check_outputs([out], force=force, refresh="report")
     runs = [
-        Run.read(folder, name, charts.series_colour(number))
+        ShownRun(folder, name, charts.series_colour(number))
         for number, (folder, name) in enumerate(zip(run_dirs, short_names(run_dirs)))
     ]
     first, second = (Predictor(path, device=device) if path else None for path in (before, after))
-    page: dict[str, Any] = dict(runs=runs, problems={}, ranking=[], pictures=None)
+    page: dict[str, Any] = dict(runs=runs, problems={}, ranking=[], pictures=None, mistakes=None)
     saved = [folder for folder in run_dirs if run_checkpoints(folder)]
     with _optional("ranking", page["problems"]):
-        page["ranking"] = _ranking(runs, rank(saved, sampling.images, device))
+        ranked = decision.ranking if decision else rank(saved, sampling.images, device)
+        page["ranking"] = _ranking(runs, ranked)
     with _optional("pictures", page["problems"]):
         models = _before_and_after(runs, page["ranking"], first, second, device)
-        page["pictures"] = _pictures(Analysis(models, sampling, examples))
+        analysis = Analysis(models, sampling, examples)
+        page["pictures"] = _pictures(analysis)
+        if (target := analysis.domains[1]).labelled:
+            model = Predictor(
+                decision.chosen if decision else analysis.subject.path, None, device, True
+            )
+            page["mistakes"] = _mistakes(Mistakes(model, target, decision and decision.thresholds))
+            page["mistakes"]["model"] = short_names([model.path], 2)[0]
     # Only now that the ranking and the choice of models are fixed.
     scored = [(run, path) for run in runs for path in run.checkpoints[0 if score_all else -1 :]]
     for run, path in scored + [(row["run"], row["path"]) for row in page["ranking"][:1]]:
@@ -73,7 +92,7 @@ def write_report(
         trim_blocks=True,
     )
     html = environment.get_template("report.html").render(
-        page, sampling=sampling, version=__version__
+        page, sampling=sampling, decision=decision, stamp=stamp("report"), version=__version__
     )
     with atomic_write(out) as partial:
         partial.write_text(html, encoding="utf-8", errors="replace")
@@ -89,7 +108,7 @@ def _optional(part: str, problems: dict[str, str]) -> Iterator[None]:
         problems[part] = str(error)
 
 
-def _logged(runs: Sequence[Run]) -> dict[str, Any]:
+def _logged(runs: Sequence[ShownRun]) -> dict[str, Any]:
     """The parts of the page that need only the logs."""
     names = list(dict.fromkeys(name for run in runs for name in run.curves))
 
@@ -100,12 +119,14 @@ def _logged(runs: Sequence[Run]) -> dict[str, Any]:
     classes = [name.removeprefix(_PSEUDO) for name in names if name.startswith(_PSEUDO)]
     colours = dict(zip(classes, charts.class_colours(len(classes))))
     pseudo = {
-        run.name: [
+        run.title: [
             (run.curves[_PSEUDO + c], colours[c]) for c in classes if _PSEUDO + c in run.curves
         ]
         for run in runs
     }
-    scores = [name for name in names if SCORE.fullmatch(name)]
+    scores = [
+        n for n in names if SCORE.fullmatch(n) and not n.startswith(("precision/", "recall/"))
+    ]
     return {
         "losses": {name: chart(name) for name in names if "loss" in name and "/" not in name},
         "accuracies": {
@@ -124,7 +145,7 @@ def _logged(runs: Sequence[Run]) -> dict[str, Any]:
     }
 
 
-def _ranking(runs: Sequence[Run], ranked: Sequence[dict]) -> list[dict]:
+def _ranking(runs: Sequence[ShownRun], ranked: Sequence[dict]) -> list[dict]:
     """Add each checkpoint's run, step and bar length."""
     owners = {path.resolve(): (run, path) for run in runs for path in run.checkpoints}
     finite = [0, *filter(math.isfinite, (entry["score"] for entry in ranked))]
@@ -139,7 +160,7 @@ def _ranking(runs: Sequence[Run], ranked: Sequence[dict]) -> list[dict]:
 
 
 def _before_and_after(
-    runs: Sequence[Run],
+    runs: Sequence[ShownRun],
     ranking: Sequence[dict],
     before: Predictor | None,
     after: Predictor | None,
@@ -162,7 +183,7 @@ def _before_and_after(
         baselines = [
             run.checkpoints[-1]
             for run in runs
-            if run.config and not run.adaptation and dataset_configs(run.config)[0] == source
+            if run.stored and not run.adaptation and dataset_configs(run.stored)[0] == source
         ]
         others = [path for path in baselines if not path.parent.samefile(after.path.parent)]
         path = [*others, *run_checkpoints(after.path.parent), after.path][0]
@@ -181,6 +202,16 @@ def _pictures(analysis: Analysis) -> dict[str, Any]:
         **{kind: dict(values, picture=_embed(drawn)) for kind, (drawn, values) in made.items()},
         "names": list(analysis.models),
         "labelled": analysis.domains[1].labelled,
+    }
+
+
+def _mistakes(found: Mistakes) -> dict[str, Any]:
+    return {
+        "table": found.table(),
+        "curves": _embed(found.curves()),
+        "colours": dict(zip(found.classes, charts.class_colours(len(found.classes)))),
+        "confusions": found.confusions(),
+        "worst": _embed(found.worst()),
     }
 
 

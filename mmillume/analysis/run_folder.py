@@ -1,7 +1,6 @@
-"""What a run's folder holds: logged scalars, checkpoints and scores."""
+"""A run as the report shows it."""
 
-from collections import defaultdict
-from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -12,63 +11,63 @@ from mmengine.dataset import pseudo_collate
 from mmengine.evaluator import Evaluator
 from tqdm import tqdm
 
-from mmillume.engine.checkpoints import load_model, read_checkpoint, run_checkpoints
+from mmillume.engine.checkpoints import load_model, read_checkpoint, stored_config
 from mmillume.errors import UserError
-from mmillume.evaluation.runs import LOGS, SCORE, read_records
+from mmillume.evaluation.runs import Run, step_of
 from mmillume.inference.predictor import choose_device, dataset_configs, has_labels
 
-Curve = dict[int, float]  # by step, in order
 
+class ShownRun(Run):
+    """A run with a title and a colour, which can add scores that its log lacks."""
 
-@dataclass
-class Run:
-    """What a run's folder holds. ``config`` is None until it has a checkpoint."""
-
-    name: str
-    colour: str
-    curves: dict[str, Curve]
-    checkpoints: list[Path]
-    config: Config | None
-
-    @classmethod
-    def read(cls, folder: Path, name: str, colour: str) -> "Run":
-        curves, checkpoints = read_curves(folder), run_checkpoints(folder)
-        if not (curves or checkpoints):
+    def __init__(self, folder: Path, title: str, colour: str) -> None:
+        super().__init__(folder)
+        self.title, self.colour = title, colour
+        if not (self.curves or self.checkpoints):
             raise UserError(f"{folder} holds no log and no checkpoint. Give a run's work folder.")
-        stored = read_checkpoint(checkpoints[-1])["meta"].get("cfg") if checkpoints else None
-        config = Config.fromstring(stored, ".py") if stored else None
-        return cls(name, colour, curves, checkpoints, config)
+
+    @cached_property
+    def stored(self) -> Config | None:
+        """The config in its last checkpoint, if it has one."""
+        if not self.checkpoints:
+            return None
+        checkpoint = read_checkpoint(self.checkpoints[-1])
+        return (
+            stored_config(checkpoint, self.checkpoints[-1]) if "cfg" in checkpoint["meta"] else None
+        )
 
     @property
     def adaptation(self) -> list[str]:
-        """The ways in which the run uses target images."""
-        config: Any = self.config or {"model": {}}
-        model = config["model"]
+        """The ways in which the run uses unlabelled target images."""
+        config: Any = self.stored or {"model": {}}
+        model, teaches = config["model"], config.get("teacher") is not None
+        aligns = model.get("domain_weight") != 0
         used = {
-            "image alignment": bool(model.get("neck", {}).get("blocks")),
-            "instance alignment": model.get("instance_alignment") is not None,
-            "teacher": config.get("teacher") is not None,
+            "image alignment": aligns and (model.get("neck") or {}).get("blocks"),
+            "instance alignment": aligns and model.get("instance_alignment") is not None,
+            "teacher": teaches,
+            "COCO labeller": teaches and config.get("labeller") is not None,
         }
         return [name for name in used if used[name]]
 
     @property
-    def steps(self) -> int:
-        return max([*self.curves.get("loss", ()), *map(step_of, self.checkpoints)], default=0)
+    def uses_target_labels(self) -> bool:
+        loader = (self.stored or {}).get("train_dataloader") or {}
+        return bool(loader.get("dataset", {}).get("target_labels"))
 
     @property
-    def scores(self) -> dict[str, float]:
+    def latest_scores(self) -> dict[str, float]:
         """The scores of the latest step that has any, with that ``step``."""
-        curves = {name: curve for name, curve in self.curves.items() if SCORE.fullmatch(name)}
-        step = max(map(max, curves.values()), default=None)
-        found = {name: curve[step] for name, curve in curves.items() if step in curve}
-        return {} if step is None else {"step": step, **found}
+        step = self.last_scored
+        return {} if step is None else {"step": step, **self.scores_at(step)}
 
     @torch.no_grad()
     def score(self, checkpoint: Path, device: str | None) -> None:
         """Add a checkpoint's scores to the curves, if there are labels and the log has none."""
-        step, config = step_of(checkpoint), self.config
-        logged = any(step in curve for name, curve in self.curves.items() if SCORE.fullmatch(name))
-        if logged or config is None or not has_labels(test := dataset_configs(config)[2]):
+        step, config = step_of(checkpoint), self.stored
+        if self.scores_at(step) or config is None:
+            return
+        if not has_labels(test := dataset_configs(config)[2]):
             return
         model, _ = load_model(checkpoint, device=choose_device(device))
         dataset, evaluator = DATASETS.build(test), Evaluator(config.test_evaluator)
@@ -78,21 +77,3 @@ class Run:
             evaluator.process(model.test_step(pseudo_collate([dataset[index]])))
         for name, value in evaluator.evaluate(len(dataset)).items():
             self.curves[name] = dict(sorted((self.curves.get(name, {}) | {step: value}).items()))
-
-
-def step_of(checkpoint: Path) -> int:
-    return int(checkpoint.stem.removeprefix("iter_"))
-
-
-def read_curves(folder: Path) -> dict[str, Curve]:
-    """Every scalar that a run has logged. A resume replaces all from its first step on."""
-    curves: dict[str, Curve] = defaultdict(dict)
-    for path in sorted(folder.glob(LOGS)):
-        lines = read_records(path)
-        if start := next((line["step"] for line in lines if "loss" in line), None):
-            for name, curve in curves.items():
-                curves[name] = {step: value for step, value in curve.items() if step < start}
-        for line in lines:
-            for name in [name for name in line if name != "step"]:
-                curves[name][line["step"]] = line[name]
-    return {name: dict(sorted(curve.items())) for name, curve in curves.items() if curve}

@@ -111,7 +111,7 @@ def _derive(
     size, settings = suggest(base, source, target)
     if given.weights:
         settings, lines = with_weights(base, settings, given.weights, classes)
-    if "labeller" in base and base.teacher is not None:
+    if base.get("teacher") and base.model.backbone.type == "DinoResNet":
         labeller, said = choose_labeller(source)
         settings, lines = settings | labeller, lines + said
     return _PACKAGE + recipe, size, settings, lines

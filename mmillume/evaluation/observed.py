@@ -13,6 +13,7 @@ from mmillume.evaluation.scores import Scored
 if TYPE_CHECKING:
     from mmillume.datasets.base import ImageFiles
     from mmillume.datasets.labelled import LabelledImages
+    from mmillume.inference.frames import FrameDetector
 
 Detect = Callable[[np.ndarray], Detections]  # from a BGR image, with no threshold
 TARGET_IMAGES = 200
@@ -27,23 +28,19 @@ class Observed(NamedTuple):
 
 
 def observe(
-    detect: Detect,
+    detector: "FrameDetector",
     source: "LabelledImages",
     target: "ImageFiles",
     max_images: int = TARGET_IMAGES,
-    detect_source: Detect | None = None,
 ) -> Observed:
-    """Run ``detect`` on up to ``max_images`` target images, and on half as many source images.
-
-    ``detect_source`` takes its place on the source, where that is resized in another way.
-    """
+    """Run ``detector`` on up to ``max_images`` target images, and half as many source images."""
     with_objects = (i for i in shuffled(len(source)) if not np.all(truth_of(source, i).ignored))
     known = list(islice(with_objects, -(-max_images // 2)))
     classes = len(source.classes)
-    on_source = detect_in(detect_source or detect, source, known)
+    on_source = detect_in(lambda image: detector(image, source.prepare), source, known)
     return Observed(
         Scored(on_source, [truth_of(source, index) for index in known], classes),
-        detect_in(detect, target, shuffled(len(target))[:max_images]),
+        detect_in(detector, target, shuffled(len(target))[:max_images]),
         np.bincount(source.labels[~source.ignored], minlength=classes) / len(source),
     )
 

@@ -3,8 +3,6 @@
 import argparse
 from collections.abc import Iterable, Sequence
 
-from mmillume.outputs import check_folder  # noqa: F401
-
 THRESHOLD = 0.5  # the score from which a detection is drawn, by default
 
 

@@ -7,8 +7,6 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from mmillume.datasets.drawing import draw_boxes, grid
-
-from mmillume.datasets.drawing import one_line, save_picture, to_picture  # noqa: F401  isort: skip
 from mmillume.evaluation.ap import Detections
 from mmillume.inference.arguments import THRESHOLD
 

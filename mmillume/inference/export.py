@@ -10,7 +10,8 @@ from mmengine import Config
 from mmillume.datasets.drawing import make_palette
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
-from mmillume.evaluation.thresholds import find_thresholds
+from mmillume.evaluation.observed import observe
+from mmillume.evaluation.thresholds import choose_thresholds
 from mmillume.inference.arguments import THRESHOLD, describe_thresholds
 from mmillume.inference.deployed import changes_features, deployed_config
 from mmillume.inference.predictor import Predictor, dataset_configs
@@ -88,7 +89,7 @@ def _set_thresholds(trained: Predictor, given: Sequence[float] | None) -> str:
             labelled = DATASETS.build(source)
             unlabelled = DATASETS.build(target) if target else labelled
             detector = Predictor(trained.path, trained.config, fast=True)  # as `detect` runs it
-            given = find_thresholds(detector, labelled, unlabelled)
+            given = choose_thresholds(observe(detector, labelled, unlabelled)).tolist()
         except UserError as error:
             reason = str(error).splitlines()[0]
             return f"No thresholds are stored, so `detect` will use {THRESHOLD}. {reason}"

@@ -4,12 +4,13 @@ import math
 
 from mmengine import Config
 
+NO_ADAPTATION = {"model.domain_weight": 0.0, "teacher": None}
+
 
 def fair_baseline(config: Config) -> Config:
     """A copy of ``config`` with no teacher and no alignment. The network stays as it is."""
     baseline = config.copy()
-    baseline.merge_from_dict({"model.domain_weight": 0.0})
-    baseline.teacher = None
+    baseline.merge_from_dict(NO_ADAPTATION)
     return baseline
 
 

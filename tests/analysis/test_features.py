@@ -6,7 +6,7 @@ from mmdet.structures.bbox import bbox2roi
 from mmillume.analysis.attention import feature_maps, overlay
 from mmillume.analysis.domains import open_domains
 from mmillume.analysis.features import Sampling, collect_features
-from mmillume.inference.drawing import to_picture
+from mmillume.datasets.drawing import to_picture
 from mmillume.inference.predictor import Predictor
 
 

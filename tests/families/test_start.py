@@ -23,7 +23,9 @@ def saved(tmp_path, stock_file, stock_model):
         state, path = stock_model(name).state_dict(), tmp_path / "mine.pth"
         edit(state)
         meta = dict(cfg=Config.fromfile(stock_file(name)).pretty_text)
-        torch.save(dict(state_dict=state, meta=meta | dict(dataset_meta=dict(classes=classes))), path)
+        torch.save(
+            dict(state_dict=state, meta=meta | dict(dataset_meta=dict(classes=classes))), path
+        )
         return path
 
     return write
@@ -35,7 +37,9 @@ def detections(model):
     return [model.classes[label].lower() for label in labels[0]], xyxy, scores
 
 
-def test_classes_in_another_order_give_the_same_detections(name, saved, adapted_settings, adapted_model):
+def test_classes_in_another_order_give_the_same_detections(
+    name, saved, adapted_settings, adapted_model
+):
     settings = adapted_settings(name, classes=("Red", "green", "blue", "grey"))
     model = MODELS.build(settings)
     assert "4 of 4 classes keep their weights" in start_from(model, saved(name), settings)
@@ -80,7 +84,10 @@ def test_weights_without_names_keep_no_class(saved, adapted_settings):
     [
         (lambda state: state.pop("neck.fpn_convs.0.conv.bias"), "fpn_convs.0.conv.bias is missing"),
         (lambda state: state.update({"neck.more": torch.ones(1)}), "neck.more has no place"),
-        (lambda state: state.update({"backbone.bn1.bias": torch.ones(1)}), r"is \(1,\), not \(8,\)"),
+        (
+            lambda state: state.update({"backbone.bn1.bias": torch.ones(1)}),
+            r"is \(1,\), not \(8,\)",
+        ),
     ],
 )
 def test_anything_else_that_does_not_fit_is_an_error(saved, adapted_settings, edit, cause):
@@ -139,5 +146,13 @@ def test_the_hubs_detr_has_a_row_for_each_of_cocos_ids():
     weights |= {f"class_labels_classifier.{kind}": torch.arange(92) for kind in ("weight", "bias")}
     converted = convert_detr(weights)
     assert converted["decoder.layers.0.cross_attn.attn.in_proj_bias"].tolist() == [0, 1, 2]
-    ids = dict(zip([*COCO_CLASSES, "none"], converted["bbox_head.fc_cls.bias"].tolist(), strict=True))
-    assert [ids[name] for name in ("person", "stop sign", "toilet", "toothbrush", "none")] == [1, 13, 70, 90, 91]
+    ids = dict(
+        zip([*COCO_CLASSES, "none"], converted["bbox_head.fc_cls.bias"].tolist(), strict=True)
+    )
+    assert [ids[name] for name in ("person", "stop sign", "toilet", "toothbrush", "none")] == [
+        1,
+        13,
+        70,
+        90,
+        91,
+    ]

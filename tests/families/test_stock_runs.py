@@ -12,9 +12,9 @@ from mmengine import Config
 from mmengine.logging import HistoryBuffer
 from torch.testing import assert_close
 
+from mmillume.analysis.features import Sampling
 from mmillume.analysis.ranking import rank
 from mmillume.analysis.report import write_report
-from mmillume.analysis.features import Sampling
 from mmillume.configure.new_config import new_config
 from mmillume.configure.options import Options
 from mmillume.engine.checkpoints import read_checkpoint
@@ -51,10 +51,17 @@ def adapt(tmp_path_factory, write_config, stock_file, stock_model, on_cpu):
 
     @cache
     def run(name, attention=False):
-        weights, stock = tmp_path_factory.mktemp("weights") / "mine.pth", Config.fromfile(stock_file(name))
-        meta = dict(dataset_meta=dict(stock.test_dataloader.dataset.metainfo), cfg=stock.pretty_text)
+        weights, stock = (
+            tmp_path_factory.mktemp("weights") / "mine.pth",
+            Config.fromfile(stock_file(name)),
+        )
+        meta = dict(
+            dataset_meta=dict(stock.test_dataloader.dataset.metainfo), cfg=stock.pretty_text
+        )
         logs = dict(log_scalars={"train/loss": HistoryBuffer([1.0], [1])})
-        torch.save(dict(meta=meta, state_dict=stock_model(name).state_dict(), message_hub=logs), weights)
+        torch.save(
+            dict(meta=meta, state_dict=stock_model(name).state_dict(), message_hub=logs), weights
+        )
         config, lines = write_config(model=stock_file(name), weights=weights, attention=attention)
         assert any("2 of 2 classes keep their weights" in line for line in lines)
         assert config.teacher.start == 0.1
@@ -65,7 +72,9 @@ def adapt(tmp_path_factory, write_config, stock_file, stock_model, on_cpu):
     return run
 
 
-def test_plain_mmdetection_gives_the_same_detections(name, adapt, stock_file, stock_model, tiny_data, tmp_path):
+def test_plain_mmdetection_gives_the_same_detections(
+    name, adapt, stock_file, stock_model, tiny_data, tmp_path
+):
     run, out = adapt(name).work_dir, tmp_path / "plain.pth"
     assert "blue 1, red 3" in " ".join(export(run, out, stock=True))
     saved, before = torch.load(out, weights_only=True)["state_dict"], stock_model(name).state_dict()
@@ -74,11 +83,16 @@ def test_plain_mmdetection_gives_the_same_detections(name, adapt, stock_file, st
     assert any(key.startswith("backbone") for key in changed)
     assert not any("mask_head" in key for key in changed)
 
-    plain, ours = init_detector(str(stock_file(name)), str(out), device="cpu"), Predictor(run, device="cpu")
+    plain, ours = (
+        init_detector(str(stock_file(name)), str(out), device="cpu"),
+        Predictor(run, device="cpu"),
+    )
     image = cv2.imread(str(tiny_data / "val" / "2.png"))
     wanted, found = inference_detector(plain, image).pred_instances.numpy(), ours(image)
     assert len(found.scores) > 1
-    assert [plain.dataset_meta["classes"][i] for i in wanted.labels] == [ours.classes[i] for i in found.labels]
+    assert [plain.dataset_meta["classes"][i] for i in wanted.labels] == [
+        ours.classes[i] for i in found.labels
+    ]
     np.testing.assert_allclose(found.scores, wanted.scores, rtol=1e-3)
     np.testing.assert_allclose(found.boxes, wanted.bboxes, atol=0.02)
 
@@ -86,7 +100,9 @@ def test_plain_mmdetection_gives_the_same_detections(name, adapt, stock_file, st
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_a_resume_is_exact(name, adapt, on_cpu, tmp_path):
     whole = adapt(name)
-    config = Config(whole.to_dict() | dict(work_dir=str(tmp_path), resume=f"{whole.work_dir}/iter_3.pth"))
+    config = Config(
+        whole.to_dict() | dict(work_dir=str(tmp_path), resume=f"{whole.work_dir}/iter_3.pth")
+    )
     on_cpu(config, "train")
     first, second = (read_checkpoint(run)["state_dict"] for run in (whole.work_dir, tmp_path))
     assert_close(first, second, rtol=0, atol=0)

@@ -11,4 +11,3 @@ teacher = dict(
     calibrate=True,
 )
 balance = dict(power=0.5)
-labeller = None  # new_config sets one where COCO has the classes

@@ -1,0 +1,1 @@
+"""From folders to a verdict, and the work that follows it."""
