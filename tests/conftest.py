@@ -44,6 +44,18 @@ TINY = dict(
     test_cfg=dict(rpn=dict(nms_pre=100, max_per_img=24), rcnn=dict(max_per_img=10)),
 )
 
+# The same for the default model.
+TINY_FUSED = TINY | dict(
+    backbone=TINY["backbone"] | dict(dino=dict(width=128, depth=2, side=4), taps=(1, 2)),
+    neck=dict(
+        blocks=[
+            dict(after="inject.0", channels=32, loss="least_squares", hidden=(8,), max_keys=32),
+            dict(after="inject.1", channels=64, hidden=(8,), max_keys=32),
+        ],
+        fpn=dict(in_channels=[32, 64], out_channels=64),
+    ),
+)
+
 
 def pytest_collection_modifyitems(items):
     if not torch.cuda.is_available():
@@ -56,6 +68,13 @@ def pytest_collection_modifyitems(items):
 def seeded_in_mmdet_scope():
     init_default_scope("mmdet")
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MMILLUME_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -93,6 +112,28 @@ def tiny_model(tiny_config):
     def make(**overrides):
         torch.manual_seed(0)
         model = MODELS.build(tiny_config({"model": overrides}).model)
+        model.init_weights()
+        return model
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def shrink_default():
+    """Overrides that make the default's config quick, and need no download."""
+    model = {key: value for key, value in TINY_FUSED.items() if key != "classes"}
+    return {"model": model, "val_dataloader.num_workers": 0}
+
+
+@pytest.fixture(scope="session")
+def fused_model():
+    """Make a tiny model of the default's kind. Its weights are the same each time."""
+
+    def make():
+        config = Config.fromfile(CONFIGS / "recipes/illume-plus_small.py")
+        config.merge_from_dict({"model": TINY_FUSED})
+        torch.manual_seed(0)
+        model = MODELS.build(config.model)
         model.init_weights()
         return model
 

@@ -16,6 +16,9 @@ def main() -> None:
         action="store_true",
         help="write a plain checkpoint for the MMDetection config that --model named",
     )
+    parser.add_argument(
+        "--no-partner", action="store_true", help="leave out COCO's DETR: faster, but less accurate"
+    )
     parser.add_argument("--force", action="store_true", help="replace files that exist")
     args = parser.parse_args()
 
@@ -23,7 +26,8 @@ def main() -> None:
     from mmillume.inference.predictor import read_config
 
     config, onnx = read_config(args.config), not args.no_onnx
-    for line in export(args.checkpoint, args.out, config, onnx, args.force, stock=args.stock):
+    kept = dict(stock=args.stock, partner=not args.no_partner)
+    for line in export(args.checkpoint, args.out, config, onnx, args.force, **kept):
         print(line, flush=True)
 
 

@@ -45,6 +45,8 @@ class Analysis:
         self.models, self.sampling, self.examples = models, sampling, examples
         *others, self.subject = models.values()
         self.classes = self.subject.classes
+        for model in models.values():
+            model.sharing_features()
         for other in others:
             if other.classes != self.classes:
                 raise UserError(

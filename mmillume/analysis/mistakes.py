@@ -28,7 +28,7 @@ class Mistakes:
         images = range(len(domain.dataset))
         truths = [truth_of(domain.dataset, index) for index in images]
         protocol = (model.config.get("test_evaluator") or {}).get("protocol", "area")
-        found = detect_in(model, domain.dataset, images)
+        found = detect_in(model.sharing_features(), domain.dataset, images)
         self.scored = Scored(found, truths, len(self.classes), protocol)
         self.thresholds = np.asarray(thresholds or self.scored.best_thresholds)
 

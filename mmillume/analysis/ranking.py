@@ -61,7 +61,7 @@ def observe_all(
     for path in tqdm(paths, unit="checkpoint", leave=False, disable=None):
         predictor = first if path == paths[0] else Predictor(path, device=device, fast=True)
         _check_comparable(predictor, first)
-        seen.append(observe(predictor, source, target, max_images))
+        seen.append(observe(predictor.sharing_features(), source, target, max_images))
     return seen
 
 

@@ -46,7 +46,9 @@ class ShownRun(Run):
             "image alignment": aligns and (model.get("neck") or {}).get("blocks"),
             "instance alignment": aligns and model.get("instance_alignment") is not None,
             "teacher": teaches,
-            "COCO labeller": teaches and config.get("labeller") is not None,
+            "COCO's labels": teaches
+            and model.get("partner")
+            and model["partner"].get("teaches", True),
         }
         return [name for name in used if used[name]]
 

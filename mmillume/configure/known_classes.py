@@ -1,4 +1,4 @@
-"""Finds the user's classes among COCO's, so that a COCO detector can label the target too."""
+"""Finds the user's classes among COCO's, so that a COCO detector can be the model's partner."""
 
 import re
 from collections.abc import Sequence
@@ -25,7 +25,7 @@ _OTHER_NAMES = {
     "cell phone": ("phone", "mobile phone", "smartphone"),
     "sports ball": ("ball",),
 }
-_LEAST_SHARE = 0.5  # of the source's objects; for fewer, the labeller is not worth its time
+_LEAST_SHARE = 0.5  # of the source's objects; for fewer, a partner is not worth its time
 
 
 def _letters(name: str) -> str:
@@ -45,11 +45,13 @@ def coco_names(classes: Sequence[str]) -> dict[str, str]:
     return {name: theirs for name in classes if (theirs := _COCO_NAMES.get(_letters(name)))}
 
 
-def choose_labeller(source: LabelledImages) -> tuple[dict[str, Any], list[str]]:
-    """Return the ``labeller`` setting, if COCO knows most of the objects, and a line to say so."""
+def choose_partner(source: LabelledImages) -> tuple[dict[str, Any], list[str]]:
+    """Return the ``partner`` setting, if COCO knows most of the objects, and a line to say so."""
     known = coco_names(source.classes)
     labels = [source.classes.index(name) for name in known]
     if np.isin(source.labels[~source.ignored], labels).mean() < _LEAST_SHARE:
         return {}, []
-    line = f"COCO has {', '.join(known):.200}, so its DETR labels the target too"
-    return {"labeller.classes": list(known.items())}, [f"{line} (labeller = None turns it off)."]
+    line = f"COCO has {', '.join(known):.200}, so its DETR joins the model"
+    return {"model.partner.classes": list(known.items())}, [
+        f"{line} (model.partner=None leaves it out)."
+    ]

@@ -9,7 +9,7 @@ from mmengine import Config
 from mmillume.configure.config_source import Variable, assignments
 from mmillume.configure.frames import Frames, usual_frame
 from mmillume.configure.given_data import GivenData, read_given
-from mmillume.configure.known_classes import choose_labeller
+from mmillume.configure.known_classes import choose_partner
 from mmillume.configure.mirrors import mirror_classes
 from mmillume.configure.options import Options
 from mmillume.configure.stock import stock_config, with_weights
@@ -111,9 +111,9 @@ def _derive(
     size, settings = suggest(base, source, target)
     if given.weights:
         settings, lines = with_weights(base, settings, given.weights, classes)
-    if base.get("teacher") and base.model.backbone.type == "DinoResNet":
-        labeller, said = choose_labeller(source)
-        settings, lines = settings | labeller, lines + said
+    if base.get("average") and base.model.backbone.type == "DinoResNet":
+        partner, said = choose_partner(source)
+        settings, lines = settings | partner, lines + said
     return _PACKAGE + recipe, size, settings, lines
 
 

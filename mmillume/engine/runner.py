@@ -41,6 +41,7 @@ from mmillume.engine.terminal import (
 from mmillume.errors import SHOWN, UserError
 from mmillume.outputs import check_folder, lock_folder
 from mmillume.paths import find_checkpoint, run_checkpoints
+from mmillume.recipe.frozen import frozen_features
 from mmillume.recipe.recipe import Recipe
 
 _RUN_NUMBERS = itertools.count(1)
@@ -194,6 +195,8 @@ class UDARunner(Runner):
             )
             check_scored(self.test_dataloader.dataset, trained and DATASETS.build(trained))
             self.terminal.shows_all = True  # what is left to log is the progress and the scores
+            self.load_or_resume()
+            frozen_features(self.model)  # as the run's own validation had them
             return super().test()
 
     @contextmanager

@@ -95,7 +95,12 @@ def start_from(model: AdaptiveModel, source: str | Path | Start, settings: dict)
         return adapts or bool(_UNIMPORTANT.search(name))
 
     loaded, problems = {}, []
+    # A partner learns anew, and either model may be without one.
+    theirs = {key: saved.pop(key) for key in list(saved) if key.startswith("partner.")}
     for key, value in own.items():
+        if key.startswith("partner."):
+            loaded[key] = theirs.get(key, value) if key.startswith("partner.detr.") else value
+            continue
         found = saved.pop(name := _stock_name(key), None)
         shape = (rows[key].size(count), *value.shape[1:]) if key in rows else tuple(value.shape)
         if found is not None and found.shape == shape and key != "class_names":
@@ -112,6 +117,8 @@ def start_from(model: AdaptiveModel, source: str | Path | Start, settings: dict)
         )
     check_settings(start.model, settings, start.origin)
     model.load_state_dict(own | loaded)
+    if (partner := getattr(model, "partner", None)) and not theirs:
+        partner.load_own_weights()
     kept = [model.classes[label] for label in sorted(labels.values())]
     return f"Starting from {start.origin}: {_describe(model.classes, kept, names)}."
 

@@ -100,6 +100,7 @@ class TrainingStep:
 
     def _within_memory(self, data: dict, progress: float, teach: bool, start: Snapshot) -> _Outcome:
         labelled = len(data["truth"].labels)
+        data = data if self.recipe.reads_target(teach) else _labelled(data)
         most = min(labelled, len(data["sizes"]) - labelled or labelled)
         while True:
             try:
@@ -188,6 +189,14 @@ class TrainingStep:
             gradients = self._graph_gradients = self._graph_gradients or gradients
         values = torch.stack([value.detach().float() for value in scalars.values()])
         return _Outcome(list(scalars), values[0], values, gradients)
+
+
+def _labelled(data: dict) -> dict:
+    """The labelled images as one domain, padded as they would be on their own."""
+    sizes = data["sizes"][: len(data["truth"].labels)]
+    height, width = sizes.amax(dim=0).tolist()
+    pixels = data["pixels"][: len(sizes), :, :height, :width]
+    return {"pixels": pixels, "sizes": sizes, "truth": data["truth"]}
 
 
 def _part(batch: Batch, index: int, parts: int) -> Batch:

@@ -68,7 +68,8 @@ class StepMemory:
             raise UserError(f"Memory can be counted only for batched heads, but {problem}.")
         self.recipe = Recipe(self.model, **{key: config.get(key) for key in Recipe.KEYS})
         if self.recipe.frozen is not None:
-            self.recipe.frozen.once = None  # as on a GPU
+            self.recipe.frozen.once = self.model.backbone.recall = None  # as on a GPU
+        self.recipe.partner = None  # it takes one image at a time, and needs no gradient
         loader = config.train_dataloader
         ratio = loader.sampler.get("ratio", (1, 1))
         self.images = [loader.batch_size * share // sum(ratio) for share in ratio]

@@ -2,13 +2,8 @@
 
 import gc
 import json
-import multiprocessing
-import os
-import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +15,8 @@ from mmillume.configure.new_config import new_config
 from mmillume.configure.options import Options
 from mmillume.errors import UserError
 from mmillume.experiments.study_plan import ADAPTED, UNTRAINED, VARIANTS
-from mmillume.experiments.untrained import score_labeller
-from mmillume.ops.heap import keep_freed_memory
+from mmillume.experiments.untrained import score_partner
+from mmillume.experiments.workers import worker_pool
 from mmillume.outputs import lock_folder
 from mmillume.paths import atomic_write, run_checkpoints
 from mmillume.recipe.baseline import fair_baseline, shared_steps
@@ -100,34 +95,12 @@ def plan(
 def run_all(jobs: Sequence[Job], workers: int = 1) -> None:
     """Do the jobs that have no score yet, ``workers`` at a time. A broken-off one is resumed."""
     waiting = [job for job in jobs if not job.score_file.exists()]
-    waiting = [job for job in waiting if job.config().get("labeller") or job.name != UNTRAINED]
+    waiting = [job for job in waiting if job.config().model.get("partner") or job.name != UNTRAINED]
     burn_ins = {first.folder: first for job in waiting if (first := job.burn_in())}
-    with _pool(workers) as pool:
+    with worker_pool(workers) as pool:
         list(pool.map(work, [job for job in burn_ins.values() if not job.score_file.exists()]))
         for job, score in zip(waiting, pool.map(work, waiting)):
             print(f"{job.folder}: AP50 {score['AP50']:.1f} in {score['seconds']:.0f} s", flush=True)
-
-
-@contextmanager
-def _pool(workers: int) -> Iterator[ProcessPoolExecutor]:
-    """Workers that end with the block or with this process, however it ends."""
-    context = multiprocessing.get_context("spawn")
-    reader, writer = context.Pipe(duplex=False)
-    with ProcessPoolExecutor(workers, context, _start_worker, (reader,)) as pool:
-        try:
-            yield pool
-        except BaseException:
-            writer.close()
-            raise
-
-
-def _start_worker(lifeline: Any) -> None:
-    def end_with_it() -> None:
-        multiprocessing.connection.wait([lifeline])
-        os._exit(1)  # checkpoints are whole or absent, so the job can be resumed
-
-    keep_freed_memory()
-    threading.Thread(target=end_with_it, daemon=True).start()
 
 
 def work(job: Job) -> dict[str, float]:
@@ -143,7 +116,7 @@ def work(job: Job) -> dict[str, float]:
             config.resume = str(run_checkpoints(first.folder)[-1])
     if job.name == UNTRAINED:
         with lock_folder(job.folder):
-            metrics = score_labeller(config)
+            metrics = score_partner(config)
     else:
         runner = RUNNERS.build(config)
         runner.train()

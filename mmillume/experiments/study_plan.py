@@ -30,9 +30,10 @@ VARIANTS = {
     ADAPTED: Variant(after_burn_in=True),
     BASELINE: Variant(adapts=False, after_burn_in=True),
     ORACLE: Variant(adapts=False, oracle=True),
-    UNTRAINED: Variant(),  # the labeller alone, where a pair has one
+    UNTRAINED: Variant(),  # the partner alone, where a pair has one
     # One ingredient less.
-    "plus-no-labeller": _taught(labeller=None),
+    "plus-no-partner": Variant({"model.partner": None}),
+    "fair-no-partner": Variant({"model.partner": None}, adapts=False),
     "plus-no-alignment": _taught(model__domain_weight=0.0),
     "plus-no-attention": Variant(_attention(False, False)),
     "plus-no-mask": _taught(augment__mask=0),

@@ -18,6 +18,7 @@ import mmillume.plugin  # noqa: F401
 from mmillume.cli import build_runner
 from mmillume.engine.step import TrainingStep
 from mmillume.inference.fast import accelerate
+from mmillume.models.partner import SOURCE_IMAGES
 
 INFERENCE_BATCHES = (1, 8)
 _KEPT_BATCHES = 8
@@ -105,6 +106,10 @@ def measure(config: Config, steps: int, folder: str, fast: bool = True) -> dict[
     start, watch = _now(), _Stopwatch(2 * steps)
     runner = build_runner(config)
     runner.model.skip_pretrained()
+    if partner := getattr(runner.model, "partner", None):  # timed as one that has proved useful
+        partner.seen[0] = SOURCE_IMAGES
+        for counted in (partner.calibration.counts, partner.calibration.chances):
+            counted.fill_(0.51)
     runner.register_hook(watch)
     runner.train()
     times = watch.clock.milliseconds()[-steps:]
@@ -116,6 +121,10 @@ def measure(config: Config, steps: int, folder: str, fast: bool = True) -> dict[
     }
     measured |= _time_steps_alone(runner, watch.batches, steps, burn_in, schedule)
     item, model = runner.train_dataloader.dataset.source[0], runner.model.eval()
+    if runner.recipe.frozen is not None:
+        model.backbone.recall = None  # `detect` keeps no features
+    if runner.recipe.partner is not None:
+        model.partner.recall = None
     with accelerate(model)() if fast else torch.no_grad():
         for size in INFERENCE_BATCHES:
             measured[f"infer{size}_ms"] = _time_inference(model, item, size, max(1, steps // size))

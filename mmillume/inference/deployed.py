@@ -8,7 +8,9 @@ _BATCHED = {"RPNHead": "BatchedRPNHead", "StandardRoIHead": "BatchedRoIHead"}
 _TRAINING_ONLY = ("train_cfg", "instance_alignment", "domain_weight", "reversal")
 
 
-def deployed_config(config: Config, classes: Sequence[str], pipeline: list[dict]) -> Config:
+def deployed_config(
+    config: Config, classes: Sequence[str], pipeline: list[dict], partner: bool
+) -> Config:
     """The model and its pipeline, as ``DetInferencer`` needs them. No path is left in it."""
     dataset = dict(
         type="LabelledImages",
@@ -22,17 +24,17 @@ def deployed_config(config: Config, classes: Sequence[str], pipeline: list[dict]
         dict(
             custom_imports=config.get("custom_imports", dict(imports=["mmillume.plugin"])),
             default_scope="mmdet",
-            model=deployed_model(config),
+            model=deployed_model(config, partner),
             test_dataloader=dict(dataset=dataset),
             visualizer=dict(type="DetLocalVisualizer", name="visualizer"),
         )
     )
 
 
-def deployed_model(config: Config) -> dict:
-    """``config.model`` without the parts that only training uses."""
+def deployed_model(config: Config, partner: bool) -> dict:
+    """``config.model`` without the parts that only training uses, and perhaps its ``partner``."""
     model = _without_paths(config.to_dict()["model"])
-    for key in _TRAINING_ONLY:
+    for key in _TRAINING_ONLY + ("partner",) * (not partner):
         model.pop(key, None)
     if model.get("neck"):
         blocks = model["neck"].get("blocks", ())

@@ -28,12 +28,14 @@ def export(
     force: bool = False,
     thresholds: Sequence[float] | None = None,
     stock: bool = False,
+    partner: bool = True,
 ) -> Iterator[str]:
     """Write ``out`` and, beside it, the ONNX model. Yields a line as each step is done.
 
     Args:
         thresholds: The least score of each class. By default they are measured on the run's data.
         stock: Write only a plain checkpoint for the MMDetection config that was adapted.
+        partner: Whether a COCO detector that works beside the model is kept.
     """
     out, checkpoint = Path(out).expanduser(), find_checkpoint(checkpoint)
     if out.suffix != ".pth" or out.is_dir():
@@ -41,6 +43,9 @@ def export(
     onnx, beside = onnx and not stock, out.with_suffix(".onnx")
     check_outputs([out, beside][: 1 + onnx], [checkpoint], force, stale=[] if onnx else [beside])
     trained = Predictor(checkpoint, config, "cpu")
+    if not partner and getattr(trained.model, "detecting_partner", None):
+        trained.model.partner.detects = trained.config.model.partner.detects = False
+        trained.thresholds = None  # an earlier export's were for both
     if stock:
         yield write_stock(trained, out)
     else:
@@ -64,7 +69,8 @@ def export(
 
 def write_deployed(trained: Predictor, path: Path) -> None:
     """Save the weights that inference reads, with their config and thresholds."""
-    config = deployed_config(trained.config, trained.classes, trained.pipeline)
+    partner = getattr(trained.model, "detecting_partner", None) is not None
+    config = deployed_config(trained.config, trained.classes, trained.pipeline, partner)
     weights = trained.model.state_dict()
     blocks = (trained.config.model.get("neck") or {}).get("blocks", ())
     kept = [number for number, block in enumerate(blocks) if changes_features(block)]
@@ -89,7 +95,9 @@ def _set_thresholds(trained: Predictor, given: Sequence[float] | None) -> str:
             labelled = DATASETS.build(source)
             unlabelled = DATASETS.build(target) if target else labelled
             detector = Predictor(trained.path, trained.config, fast=True)  # as `detect` runs it
-            given = choose_thresholds(observe(detector, labelled, unlabelled)).tolist()
+            given = choose_thresholds(
+                observe(detector.sharing_features(), labelled, unlabelled)
+            ).tolist()
         except UserError as error:
             reason = str(error).splitlines()[0]
             return f"No thresholds are stored, so `detect` will use {THRESHOLD}. {reason}"

@@ -24,7 +24,8 @@ def accelerate(model: nn.Module) -> Callable[[], AbstractContextManager]:
         fuse_conv_bn(model.backbone)
     if model.head_problem() or not model.speed.uses_bf16(device):
         return nullcontext
-    for module in model.modules():  # once, where autocast would do it for every image
-        if isinstance(module, nn.Conv2d | nn.Linear):
+    for name, module in model.named_modules():  # once, where autocast would do it for every image
+        exact = name.startswith("partner.") and not name.startswith("partner.detr.backbone.")
+        if isinstance(module, nn.Conv2d | nn.Linear) and not exact:
             module.to(torch.bfloat16, memory_format=model.speed.memory_format)
     return partial(torch.autocast, "cpu", torch.bfloat16)

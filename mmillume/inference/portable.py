@@ -38,6 +38,9 @@ class PortableDetector(nn.Module):
         self.model = model = copy.deepcopy(model).cpu().eval()
         model.rpn_head.nms = model.roi_head.nms = _nms
         model.roi_head._pool = partial(_pool, model.roi_head.bbox_roi_extractor)
+        self.partner = model.detecting_partner
+        if self.partner is not None:
+            self.partner.nms = _nms
         for block in model.neck.blocks:
             if block.attention is not None:
                 block.attention = PortableAttention(block.attention, pixels // 4**2)
@@ -49,6 +52,10 @@ class PortableDetector(nn.Module):
         bottom, right = ((divisor - n % divisor) % divisor for n in image.shape[:2])
         images = model.normalise(image.float().permute(2, 0, 1)[None], sizes)
         found = model.detect(F.pad(images, (0, right, 0, bottom)), sizes)
+        if (partner := self.partner) is not None:
+            queries = partner.queries(images)
+            hints = partner.calibration(partner.as_own(queries[..., :-4], queries[..., -4:]))
+            found = partner.join(found, hints, model.test_settings["max_per_img"])
         return tuple(field[0, :-1] for field in found)
 
 

@@ -20,6 +20,7 @@ from mmillume.inference.fast import accelerate
 from mmillume.inference.frames import FrameDetector
 from mmillume.models import AdaptiveDetector
 from mmillume.paths import find_checkpoint, find_config
+from mmillume.recipe.frozen import frozen_features
 
 
 class Predictor(FrameDetector):
@@ -42,8 +43,9 @@ class Predictor(FrameDetector):
         fast: bool = False,
     ) -> None:
         self.path, where = find_checkpoint(path), choose_device(device)
-        if config is not None and _is_export(read_checkpoint(self.path)["meta"]):
-            config = Config(config.to_dict() | {"model": deployed_model(config)})
+        if config is not None and _is_export((saved := read_checkpoint(self.path))["meta"]):
+            partner = "partner.seen" in saved["state_dict"]
+            config = Config(config.to_dict() | {"model": deployed_model(config, partner)})
         self.model, self.config = load_model(self.path, config, where)
         if not isinstance(self.model, AdaptiveDetector):
             raise UserError(f"{self.path} holds a {type(self.model).__name__}, not a detector.")
@@ -51,6 +53,11 @@ class Predictor(FrameDetector):
         self.pipeline = deployed_pipeline(self.config)
         self.prepare, *self._steps, self._pack = Compose(self.pipeline[1:]).transforms
         self._context = accelerate(self.model) if fast else nullcontext
+
+    def sharing_features(self) -> "Predictor":
+        """Let it use and fill training's cache of frozen features, and return it."""
+        frozen_features(self.model)
+        return self
 
     @torch.no_grad()
     def run(self, image: np.ndarray) -> Detections:

@@ -22,16 +22,11 @@ class Batch(NamedTuple):
     masked: Tensor | None = None  # (N,) images whose blanked blocks would give their domain away
     in_target: Tensor | None = None  # (N,) each image's domain, if some labelled ones are target's
     frozen: Tensor | None = None  # (N, C, h, w) a frozen trunk's features, computed once
-    hints: Boxes | None = None  # what a second labeller found in the unlabelled images
+    hints: Boxes | None = None  # what a partner found in the unlabelled images
 
     @property
     def num_source(self) -> int:
         return len(self.truth.labels)
-
-    def labelled(self) -> "Batch":
-        """The labelled images alone, as one domain."""
-        own = slice(self.num_source)
-        return Batch(self.images[own], self.sizes[own], self.truth, self.progress)
 
 
 def image_sizes(samples: Sequence[DetDataSample], device: torch.device) -> Tensor:

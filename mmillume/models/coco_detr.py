@@ -11,8 +11,6 @@ from mmdet.registry import MODELS
 from mmengine import Config, DefaultScope
 from torch import Tensor
 
-from mmillume.models.pretrained import read_weights
-
 COCO_DETR = "facebook/detr-resnet-50"
 COCO_CLASSES: tuple[str, ...] = CocoDataset.METAINFO["classes"]
 MMDET_CONFIGS = Path(mmdet.__file__).parent / ".mim" / "configs"
@@ -62,9 +60,7 @@ def convert_detr(weights: dict[str, Tensor]) -> dict[str, Tensor]:
     return converted
 
 
-def coco_detr(source: str = COCO_DETR) -> DETR:
-    """MMDetection's DETR-R50 in evaluation mode. Its labels index ``COCO_CLASSES``."""
+def build_detr() -> DETR:
+    """MMDetection's DETR-R50, with no weights yet. Its labels index ``COCO_CLASSES``."""
     with DefaultScope.overwrite_default_scope("mmdet"):
-        model = MODELS.build(Config.fromfile(DETR_CONFIG).model)
-    model.load_state_dict(convert_detr(read_weights(source, "weights")))
-    return model.eval()
+        return MODELS.build(Config.fromfile(DETR_CONFIG).model)

@@ -16,6 +16,7 @@ from mmillume.models.class_rows import with_classes
 from mmillume.models.heads import roi_stage, rpn_stage, stock_reason
 from mmillume.models.heads.common import classifier_of, plain_nms
 from mmillume.models.heads.stock import freeze_masks
+from mmillume.models.partner import Partner
 from mmillume.ops.boxes import Boxes
 from mmillume.ops.graphs import GraphCache
 
@@ -25,7 +26,8 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
     """Faster R-CNN that learns boxes from source images and aligns them with target images.
 
     ``classes`` sizes the box head. ``neck`` is a ``SAFMNeck``. ``adaptation`` holds the arguments
-    of ``AdaptiveModel.set_up``, and the others are ``TwoStageDetector``'s.
+    of ``AdaptiveModel.set_up``, ``partner`` those of ``Partner``, and the others
+    are ``TwoStageDetector``'s.
     """
 
     def __init__(
@@ -39,6 +41,7 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
         train_cfg: dict | None = None,
         data_preprocessor: dict | None = None,
         init_cfg: dict | None = None,
+        partner: dict | None = None,
         **adaptation: Any,
     ) -> None:
         if not classes or isinstance(classes, str):
@@ -65,6 +68,7 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
             self.rpn_head.unsupported = "train_cfg.rpn_proposal has no ordinary NMS"
         freeze_masks(self.roi_head)
         self._roi_settings = roi_head
+        self.partner = None if partner is None else Partner(tuple(classes), **partner)
         self.set_up(classes, classifier_of(self.roi_head).in_features, **adaptation)
 
     @property
@@ -83,6 +87,13 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
     @property
     def softmax_scores(self) -> bool:
         return True
+
+    @property
+    def detecting_partner(self) -> Partner | None:
+        """The partner, if it has a part in the detections."""
+        return (
+            self.partner if self.partner and self.partner.detects and self.partner.useful else None
+        )
 
     def head_losses(
         self, levels: Sequence[Tensor], batch: Batch, truths: Sequence[Boxes], aligned: int
@@ -117,7 +128,7 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
     def pretrained_parts(self) -> list[nn.Module]:
         heads = [m for m in self.roi_head.modules() if hasattr(m, "imagenet_names")]
         shared = [self.roi_head.shared_head] if self.roi_head.with_shared_head else []
-        return [self.backbone, *shared, *heads]
+        return [self.backbone, *shared, *heads, *filter(None, [self.partner])]
 
     def class_layers(self, count: int) -> nn.Module:
         with torch.device("meta"):
@@ -129,13 +140,17 @@ class UDADetector(AdaptiveDetector, TwoStageDetector):
 
     @torch.no_grad()
     def infer(self, images: Tensor, sizes: Tensor) -> Boxes:
-        """``detect`` at the speed that the device allows."""
+        """``detect`` at the speed that the device allows, joined by any partner's detections."""
         with self.speed.inference(images.device):
             if self.training or self.graph_problem():
-                return self.detect(images, sizes, fixed_shapes=False)
-            settings = repr((self.rpn_head.test_cfg, self.roi_head.test_cfg))
-            found = self.graphs.run(self.detect, [images, sizes], settings)
-        return Boxes(*(field.clone() for field in found))
+                found = self.detect(images, sizes, fixed_shapes=False)
+            else:
+                settings = repr((self.rpn_head.test_cfg, self.roi_head.test_cfg))
+                found = self.graphs.run(self.detect, [images, sizes], settings)
+                found = Boxes(*(field.clone() for field in found))
+            if (partner := self.detecting_partner) is None:
+                return found
+            return partner.join(found, partner(images, sizes), self.test_settings["max_per_img"])
 
     def _apply(self, function: Callable, *args: Any, **kwargs: Any) -> "UDADetector":
         self.graphs = GraphCache()  # moving the weights leaves old graphs pointing at nothing

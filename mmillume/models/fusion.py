@@ -1,6 +1,6 @@
 """The default backbone: a frozen DINOv2 says what things are, and a ResNet where they end."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
@@ -47,20 +47,18 @@ class DinoResNet(ResNet):
         pretrained_weights: str = "timm/vit_small_patch14_dinov2.lvd142m",
         taps: Sequence[int] = (6, 9, 12),
         tokens: int = 2,
-        tuned: int = 0,
         dropout: float = 0.0,
         **resnet: Any,
     ) -> None:
         super().__init__(**resnet)
         self.dino = Dino(**(dino or {})).requires_grad_(False)
         self.pretrained_weights = pretrained_weights
-        self.taps, self.tokens, self.tuned, self.dropout = tuple(taps), tokens, tuned, dropout
-        if tuned:
-            self.dino.vit.blocks[-tuned:].requires_grad_(True)
+        self.taps, self.tokens, self.dropout = tuple(taps), tokens, dropout
         widths = [self.base_channels * self.block.expansion * 2**i for i in self.out_indices]
         self.inject = nn.ModuleList(_Inject(len(taps) * self.dino.width, w) for w in widths)
         layers = (name.rpartition(".")[0] for name in self.state_dict())
         self.imagenet_names = {n: [n] for n in layers if not n.startswith(("dino", "inject"))}
+        self.recall: Callable[[Tensor], Tensor] | None = None  # a cache's stand-in for ``frozen``
         self._given: Tensor | None = None
 
     def load_own_weights(self) -> None:
@@ -75,9 +73,9 @@ class DinoResNet(ResNet):
         """DINOv2's features (N, C, h, w) of ``images``. Training never changes them."""
         grid = self.grid(images)
         tokens, tapped = self.dino.embed(images, grid), []
-        for start, stop in pairwise((0, *(self.taps[:-1] if self.tuned else self.taps))):
+        for start, stop in pairwise((0, *self.taps)):
             tokens = self.dino.run(tokens, start, stop)
-            tapped.append(tokens if self.tuned else self.dino.vit.norm(tokens))
+            tapped.append(self.dino.vit.norm(tokens))
         return as_map(torch.cat(tapped, dim=2)[:, 1:], grid)
 
     @contextmanager
@@ -92,12 +90,7 @@ class DinoResNet(ResNet):
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         frozen = self._given
         if frozen is None or list(frozen.shape[2:]) != self.grid(images):  # a zoomed second look
-            frozen = self.frozen(images)
+            frozen = (self.recall or self.frozen)(images)
         tokens = F.dropout2d(frozen, self.dropout, self.training).permute(0, 2, 3, 1)
-        if self.tuned:
-            parts = list(tokens.split(self.dino.width, dim=3))
-            last = self.dino.run(parts[-1].flatten(1, 2).float(), *self.taps[-2:])
-            parts.append(last.view(parts[-1].shape))
-            tokens = torch.cat([self.dino.vit.norm(part.float()) for part in parts], dim=3)
         levels = super().forward(images)
         return tuple(inject(level, tokens) for inject, level in zip(self.inject, levels))

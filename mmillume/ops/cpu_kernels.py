@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
+from mmillume.compat.old_torch import RECENT_TORCH
+
 
 class _OneDNNLinear(TorchFunctionMode):
     """Sends linear layers to oneDNN. torch's default, MKL, has half its speed on AMD processors."""
@@ -17,7 +19,13 @@ class _OneDNNLinear(TorchFunctionMode):
     ) -> Any:
         if func is F.linear and len(args) == 3 and args[1].dtype == args[0].dtype == torch.float32:
             rows, weight, bias = args
-            if rows.numel() and rows.dim() > 1 and torch.backends.mkldnn.is_available():
+            casts = RECENT_TORCH and torch.is_autocast_enabled("cpu")
+            if (
+                not casts
+                and rows.numel()
+                and rows.dim() > 1
+                and torch.backends.mkldnn.is_available()
+            ):
                 return torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
         return func(*args, **(kwargs or {}))
 

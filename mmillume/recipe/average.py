@@ -17,12 +17,13 @@ class WeightAverage(Generic[Model]):
     def __init__(self, student: Model, span: float = 0.1) -> None:
         self.span = span
         frozen = {id(value): value for value in student.parameters() if not value.requires_grad}
-        self.model = copy.deepcopy(student, dict(frozen)).requires_grad_(False)  # they are shared
+        shared = {id(part): part for part in student.modules() if hasattr(part, "FROZEN")}
+        self.model = copy.deepcopy(student, {**frozen, **shared}).requires_grad_(False)
         self.model.eval()
         own, theirs = (model.state_dict(keep_vars=True) for model in (self.model, student))
         # By tensor, not by key: a layer that is used several times has several keys.
-        pairs = {id(v): (own[k].detach(), v.detach()) for k, v in theirs.items()}
-        self._pairs = [pair for key, pair in pairs.items() if key not in frozen]
+        pairs = {id(v): (own[k].detach(), v.detach()) for k, v in theirs.items() if own[k] is not v}
+        self._pairs = list(pairs.values())
         self._averaged, self._copied = self._split(floating=True), self._split(floating=False)
 
     def update(self, step: int, max_steps: int) -> None:

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from mmillume.models import AdaptiveModel
-from mmillume.models.fusion import BLOCK
+from mmillume.models.fusion import BLOCK, DinoResNet
 from mmillume.recipe.once import Once
 
 IMAGENET = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
@@ -32,6 +32,19 @@ class ImageNetInput:
         return torch.addcmul(self.shift, images.flip(1) if self.reverse else images, self.scale)
 
 
+def frozen_features(model: AdaptiveModel) -> "FrozenFeatures | None":
+    """Those of ``model``, if it has any. On a CPU, it now runs no frozen network twice."""
+    if (partner := getattr(model, "partner", None)) and model.class_names.is_cpu:
+
+        def queries(image: Tensor) -> Tensor:
+            with model.speed.autocast(image.device):
+                return partner.queries(image)
+
+        once = Once(queries, partner.detr, (partner.side, compute_dtype(model)), torch.float32)
+        partner.recall = once
+    return FrozenFeatures(model) if isinstance(model.backbone, DinoResNet) else None
+
+
 class FrozenFeatures:
     """Features of the images as they are. Augmentation moves them with the pixels.
 
@@ -42,8 +55,10 @@ class FrozenFeatures:
         self.backbone, self.speed, self.dtype = model.backbone, model.speed, compute_dtype(model)
         self.once = None
         if model.class_names.is_cpu:
-            settings = self.backbone.taps, self.backbone.tokens, self.backbone.tuned
+            settings = self.backbone.taps, self.backbone.tokens
             self.once = Once(self._cells, self.backbone.dino, settings, self.dtype)
+            # Scoring reads the cache too. A copy of the model shares a function, but no method.
+            self.backbone.recall = lambda images: self._whole(images)
 
     def __call__(self, images: Tensor, sizes: Tensor) -> Tensor:
         """Features (N, C, h, w) that span the padded ``images``."""
@@ -57,6 +72,9 @@ class FrozenFeatures:
                 F.pad(cells, (0, 0, 0, columns - cells.shape[2], 0, rows - cells.shape[1]))
             )
         return torch.cat(parts).permute(0, 3, 1, 2)
+
+    def _whole(self, images: Tensor) -> Tensor:
+        return self(images, torch.tensor(images.shape[2:]).expand(len(images), 2)).float()
 
     def _cells(self, images: Tensor) -> Tensor:
         with self.speed.autocast(images.device):

@@ -26,7 +26,8 @@ class Once:
         dtype: torch.dtype,
     ) -> None:
         self.function, self.dtype, self.cache = function, dtype, DiskCache("frozen-networks")
-        weights = [_digest(value) for value in network.state_dict().values()]
+        # Rounded, as a model that is set up for fast inference holds them.
+        weights = [_digest(value.bfloat16()) for value in network.state_dict().values()]
         self.key = hashlib.sha256(repr((__version__, weights, settings, dtype)).encode()).digest()
 
     def __call__(self, image: Tensor) -> Tensor:
@@ -37,7 +38,8 @@ class Once:
 
 
 def _bytes(tensor: Tensor) -> np.ndarray:
-    return torch.atleast_1d(tensor).contiguous().view(torch.uint8).numpy()  # numpy has no bf16
+    packed = torch.atleast_1d(tensor).clone(memory_format=torch.contiguous_format)
+    return packed.view(torch.uint8).numpy()  # numpy has no bf16
 
 
 def _digest(tensor: Tensor) -> tuple[torch.Size, bytes]:

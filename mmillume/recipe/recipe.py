@@ -7,16 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from mmillume.errors import UserError
-from mmillume.models import AdaptiveDetector, AdaptiveModel, DinoResNet
+from mmillume.models import AdaptiveDetector, AdaptiveModel
 from mmillume.models.base_detector import PSEUDO, is_box_loss
 from mmillume.models.batch import Batch
+from mmillume.models.calibration import Calibration
+from mmillume.models.partner import Partner
 from mmillume.ops.boxes import Boxes
 from mmillume.recipe.augment import Augment
 from mmillume.recipe.average import WeightAverage
 from mmillume.recipe.balance import Balance
-from mmillume.recipe.calibration import Calibration
-from mmillume.recipe.frozen import FrozenFeatures, ImageNetInput, compute_dtype
-from mmillume.recipe.labeller import Labeller, merge
+from mmillume.recipe.frozen import ImageNetInput, compute_dtype, frozen_features
 from mmillume.recipe.referee import Referee
 from mmillume.recipe.teacher import Teacher
 
@@ -24,9 +24,9 @@ _CALIBRATION_KEPT = 0.995  # at each step, since the teacher keeps changing
 
 
 class Recipe:
-    """The config's top-level ``KEYS``. None leaves one out, and the last two need a teacher."""
+    """The config's top-level ``KEYS``. None leaves one out, and the last needs a teacher."""
 
-    KEYS = ("augment", "average", "balance", "teacher", "referee", "labeller")
+    KEYS = ("augment", "average", "balance", "teacher", "referee")
 
     def __init__(
         self,
@@ -36,13 +36,13 @@ class Recipe:
         balance: dict | None = None,
         teacher: dict | None = None,
         referee: dict | None = None,
-        labeller: dict | None = None,
     ) -> None:
         self.model = model
         self.augment = None if augment is None else Augment(**augment)
         self.average: WeightAverage[Any] | None = None
-        self.balance = self.teacher = self.calibration = self.referee = self.labeller = None
-        self.frozen = FrozenFeatures(model) if isinstance(model.backbone, DinoResNet) else None
+        self.balance = self.teacher = self.calibration = self.referee = None
+        self.frozen, self.partner = frozen_features(model), getattr(model, "partner", None)
+        self._partner_useful: bool | None = None  # known once it has learnt; asking stalls a GPU
         self._as_imagenet = ImageNetInput(model.data_preprocessor)
         classes, device = len(model.classes), model.class_names.device
         if balance is not None:
@@ -58,24 +58,32 @@ class Recipe:
             self.calibration = Calibration(classes, trust=1).to(device)
         if referee is not None and classes > 1:
             self.referee = Referee(classes, device, compute_dtype(model), **referee)
-        if labeller is not None:
-            self.labeller = Labeller(model, **labeller).to(device)
 
     def teaches(self, progress: float) -> bool:
         """Whether the burn-in is over."""
         return self.teacher is not None and progress >= self.teacher.start
 
+    def reads_target(self, teach: bool) -> bool:
+        """Whether a step has any use for unlabelled images."""
+        return teach or (self.model.aligns and (self.teacher is None or self.teacher.align_early))
+
     def prepare(self, batch: Batch, teach: bool) -> Batch:
         """The part of a step that no graph could replay. It comes before ``losses``."""
-        early = self.model.aligns and (self.teacher is None or self.teacher.align_early)
-        if not (teach or early):
-            batch = batch.labelled()
         if self.frozen is not None:
             batch = batch._replace(frozen=self.frozen(batch.images, batch.sizes))
-        if teach and self.labeller is not None:
-            hints = self.labeller(self._as_imagenet(batch.images), batch.sizes, batch.truth)
-            batch = batch._replace(hints=hints)
-        return batch
+        return batch if self.partner is None else self._ask_partner(self.partner, batch, teach)
+
+    def _ask_partner(self, partner: Partner, batch: Batch, teach: bool) -> Batch:
+        own, rest = slice(batch.num_source), slice(batch.num_source, None)
+        if self._partner_useful is None:
+            if partner.learning:
+                partner.learn(batch.images[own], batch.sizes[own], batch.truth)
+            else:
+                self._partner_useful = partner.useful
+        if not (teach and partner.teaches and self._partner_useful is not False):
+            return batch
+        with self.model.speed.autocast(batch.images.device):
+            return batch._replace(hints=partner(batch.images[rest], batch.sizes[rest]))
 
     def losses(self, batch: Batch, teach: bool) -> dict[str, Tensor]:
         """The scalars to log, with the one to minimise first, as "loss"."""
@@ -120,7 +128,9 @@ class Recipe:
             found, images = self.calibration(found.images(slice(1, None))), images[1:]
         if self.referee is not None:
             found = self.referee(self._as_imagenet(images), found)
-        return found if batch.hints is None else merge(found, batch.hints)
+        if self.partner is not None and batch.hints is not None:
+            found = self.partner.join(found, batch.hints, found.labels.shape[1])
+        return found
 
     def scored_weights(self) -> AbstractContextManager:
         """Within the block, the model holds the weights that are scored and saved."""
@@ -132,12 +142,13 @@ class Recipe:
             self.model.load_state_dict(self.average.model.state_dict())
 
     def _counters(self) -> dict[str, nn.Module]:
-        names = ("teacher", "balance", "calibration", "referee", "labeller")
+        names = ("teacher", "balance", "calibration", "referee")
         return {name: part for name in names if (part := getattr(self, name)) is not None}
 
     def statistics(self) -> list[Tensor]:
         """The running counts that the ranks share."""
-        return [x for part in self._counters().values() for x in part.state_dict().values()]
+        counts = [x for part in self._counters().values() for x in part.state_dict().values()]
+        return counts + (self.partner.statistics() if self.partner else [])
 
     def _stateful(self) -> dict[str, nn.Module]:
         return self._counters() | ({} if self.average is None else {"student": self.model})

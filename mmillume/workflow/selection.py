@@ -46,7 +46,7 @@ def select(
         raise UserError(
             f"--count is {count:,}, but only {len(pool):,} target images have no labels."
         )
-    found = detect_in(model, target, pool)
+    found = detect_in(model.sharing_features(), target, pool)
     ranked = np.argsort(-doubt(found, len(model.classes)), kind="stable")
     writer = DatasetWriter(out, format, model.classes)
     for place, _ in zip(_varied(target, pool, ranked), range(count)):

@@ -1,10 +1,12 @@
 import json
 import shutil
+import sys
 
 import cv2
 import pytest
 import torch
 
+from mmillume import cli
 from mmillume.analysis.ranking import rank
 from mmillume.errors import UserError
 
@@ -77,3 +79,18 @@ def test_runs_on_different_targets_are_refused(run, tiny_data):
 def test_a_folder_without_checkpoints_is_named(tmp_path):
     with pytest.raises(UserError, match="holds no iter_N"):
         rank([tmp_path])
+
+
+def test_json_replaces_only_an_earlier_ranking(run, tiny_data, monkeypatch):
+    def write(path, *flags):
+        arguments = ["rank", run, "--max-images", 2, "--json", path, *flags]
+        monkeypatch.setattr(sys, "argv", ["mmillume", *map(str, arguments)])
+        cli.main()
+
+    with pytest.raises(SystemExit, match="is an input"):
+        write(tiny_data / "val.json", "--force")
+    with pytest.raises(SystemExit, match="exists"):
+        write(tiny_data / "target.json")
+    for _ in range(2):
+        write(run / "ranking.json")
+    assert len(json.loads((run / "ranking.json").read_text())) == 3

@@ -5,11 +5,12 @@ import sys
 from html.parser import HTMLParser
 
 import pytest
+import torch
 from mmdet.registry import MODELS
 
 from mmillume import cli
-from mmillume.analysis.run_folder import read_curves
 from mmillume.engine.checkpoints import write_checkpoint
+from mmillume.evaluation.runs import Run
 
 NAMES = ("<script>alert(1)</script>", "_$\\frac$ & 猫")
 FEW = "--images", 4, "--per-class", 3, "--examples", 1, "--device", "cpu"
@@ -66,11 +67,11 @@ def test_a_resume_replaces_the_steps_that_it_repeats(tmp_path):
     write_log(tmp_path, "000001", [*first, {"AP50": 7, "step": 10}, {"AP50": 8, "step": 30}])
     write_log(tmp_path, "000002", [{"loss": 1, "step": 20}], tail='{"loss": 2, "st')
     write_log(tmp_path / "earlier/x", "000003", first)
-    assert read_curves(tmp_path) == {"loss": {10: 9, 20: 1}, "AP50": {10: 7}}
+    assert Run(tmp_path).curves == {"loss": {10: 9, 20: 1}, "AP50": {10: 7}}
 
 
 def test_the_page_of_real_runs(report, trained_checkpoint, run_config, tmp_path):
-    logged = read_curves(trained_checkpoint.parent)["AP50"][200]
+    logged = Run(trained_checkpoint.parent).curves["AP50"][200]
     (adapted := tmp_path / "adapted").mkdir()
     shutil.copy(trained_checkpoint, adapted)  # with no score in its log, so the report measures it
     write_log(adapted, "000000", [{"loss": 2, "acc_pixel1": 60, "step": 200}])
@@ -79,12 +80,13 @@ def test_the_page_of_real_runs(report, trained_checkpoint, run_config, tmp_path)
     page = report(adapted, write_run(tmp_path / "plain", run_config(tmp_path, plain), lines), *FEW)
 
     assert "adapted image alignment, instance alignment 200 1 plain none 6 1" in page.text["runs"]
-    assert f"AP50 {logged:.1f} 1.2 red" in page.text["scores"]
+    assert f"AP50 {logged:.1f} 1.2 AP50–95" in page.text["scores"]
     assert re.search(rf"adapted iter_200.pth \S+ {logged:.1f}", page.text["ranking"])
+    assert re.search(r"red \d+ [\d.]+ .* missed .* no object", page.text["mistakes"])
     assert "acc_pixel1" in page.text["discriminators"]
     assert "Before: plain/iter_6.pth" in page.text["distance"]
     assert "After: adapted/iter_200.pth" in page.text["attention"]
-    assert page.tags.count("img") == 2 and not {"script", "link"} & set(page.tags)
+    assert page.tags.count("img") == 3 and not {"script", "link"} & set(page.tags)
     assert all(address.startswith(("#", "data:image/")) for address in page.addresses)
 
 
@@ -133,3 +135,23 @@ def test_mistakes_write_nothing(report, trained_checkpoint, tmp_path):
     with pytest.raises(SystemExit, match=r"\.html"):
         report(trained_checkpoint.parent, "--out", tmp_path / "iter_1.pth")
     assert not list(tmp_path.iterdir())
+
+
+def test_only_an_earlier_report_is_replaced(report, tmp_path):
+    write_log(tmp_path / "run", "000000", [{"loss": 1, "step": 6}])
+    (tmp_path / "report.html").write_text("<p>Mine</p>")
+    with pytest.raises(SystemExit, match="exists"):
+        report(tmp_path / "run")
+    assert (tmp_path / "report.html").read_text() == "<p>Mine</p>"
+    report(tmp_path / "run", "--force")
+    assert "loss" in report(tmp_path / "run").text["losses"]
+
+
+def test_a_checkpoints_config_is_never_run(report, run_config, tmp_path):
+    run = write_run(tmp_path / "run", run_config(tmp_path), [{"loss": 1, "step": 6}])
+    checkpoint = torch.load(run / "iter_6.pth", weights_only=True)
+    checkpoint["meta"]["cfg"] += f"\nopen({str(tmp_path / 'touched')!r}, 'w')"
+    torch.save(checkpoint, run / "iter_6.pth")
+    with pytest.raises(SystemExit, match="--config"):
+        report(run, *FEW)
+    assert not (tmp_path / "touched").exists()

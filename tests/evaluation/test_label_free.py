@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 from mmillume.evaluation import Detections, Truth
-from mmillume.evaluation.label_free import Evidence, label_free_scores
+from mmillume.evaluation.label_free import label_free_scores
+from mmillume.evaluation.observed import Observed
+from mmillume.evaluation.scores import Scored
 
 RATES = np.array([2.0, 1.0])
 
@@ -19,7 +21,9 @@ TRUTH = [Truth(GOOD[0].boxes, GOOD[0].labels)]
 def score(on_target, on_source=GOOD, rates=RATES):
     """Scored beside a model that finds all three objects."""
     pairs = [(on_target, on_source), (GOOD, GOOD)]
-    return label_free_scores([Evidence.gather(*p, TRUTH, len(rates)) for p in pairs], rates)[0]
+    return label_free_scores([Observed(Scored(s, TRUTH, len(rates)), t, rates) for t, s in pairs])[
+        0
+    ]
 
 
 def test_a_perfect_source_leaves_the_mean_confidence_of_the_classes():
@@ -45,7 +49,7 @@ def test_a_class_that_the_source_lacks_is_left_out():
 def test_detecting_nothing_scores_zero():
     nothing = found([], [], [])
     assert score(nothing) == 0
-    assert label_free_scores([Evidence.gather(nothing, GOOD, TRUTH, 2)], RATES) == [0]
+    assert label_free_scores([Observed(Scored(GOOD, TRUTH, 2), nothing, RATES)]) == [0]
 
 
 def test_a_sparse_target_does_not_reward_guessing():
