@@ -9,6 +9,7 @@ from mmengine import Config
 from mmengine.runner import TestLoop
 from PIL.Image import Image
 
+from mmillume.cli import apply_options
 from mmillume.datasets.base import ImageFiles
 from mmillume.datasets.drawing import grid, save_picture
 from mmillume.inference.drawing import draw_detections
@@ -27,11 +28,11 @@ class Outcome(NamedTuple):
     foggy: float
 
 
-def run_demo(folder: Path, seed: int = 0, steps: int | None = None) -> dict[str, Outcome]:
+def run_demo(folder: Path, seed: int = 0, steps: int | None = None, options: dict | None = None) -> dict[str, Outcome]:
     """Train both models under ``folder``, print their scores and draw ``detections.jpg`` there."""
     outcomes = {}
     for name, recipe in _RECIPES.items():
-        config = _configure(recipe, folder, seed, steps)
+        config = apply_options(_configure(recipe, folder, seed, steps), options or {})
         config.update(title=f"Training the {name} model", log_level="WARNING")
         runner = RUNNERS.build(config)
         runner.train()

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from mmillume.cli import Parser, run_tool
+from mmillume.cli import Parser, add_options_argument, parse_options, run_tool
+from mmillume.errors import one_line
 
 
 def main() -> None:
@@ -15,13 +16,15 @@ def main() -> None:
         default="work_dirs/demo",
         help="folder for both runs and the picture (default: %(default)s)",
     )
+    add_options_argument(parser)
     args = parser.parse_args()
     if args.seed < 0 or (args.steps is not None and args.steps < 1):
         parser.error("--seed must be 0 or more, and --steps 1 or more")
 
     from mmillume.demo import run_demo
 
-    run_demo(args.work_dir, args.seed, args.steps)
+    with one_line():
+        run_demo(args.work_dir, args.seed, args.steps, parse_options(args.cfg_options))
 
 
 if __name__ == "__main__":
