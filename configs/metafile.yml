@@ -166,6 +166,10 @@ Models:
     In Collection: recipes
     Config: configs/recipes/da-faster_vgg16.py
     Metadata: {Training Data: your own}
+  - Name: illume-plus_base
+    In Collection: recipes
+    Config: configs/recipes/illume-plus_base.py
+    Metadata: {Training Data: your own}
   - Name: illume-plus_r18
     In Collection: recipes
     Config: configs/recipes/illume-plus_r18.py
@@ -173,6 +177,10 @@ Models:
   - Name: illume-plus_r50-fpn
     In Collection: recipes
     Config: configs/recipes/illume-plus_r50-fpn.py
+    Metadata: {Training Data: your own}
+  - Name: illume-plus_small
+    In Collection: recipes
+    Config: configs/recipes/illume-plus_small.py
     Metadata: {Training Data: your own}
   - Name: illume-plus_vgg16
     In Collection: recipes
@@ -185,6 +193,10 @@ Models:
   - Name: illume_r50-fpn
     In Collection: recipes
     Config: configs/recipes/illume_r50-fpn.py
+    Metadata: {Training Data: your own}
+  - Name: illume_small
+    In Collection: recipes
+    Config: configs/recipes/illume_small.py
     Metadata: {Training Data: your own}
   - Name: illume_vgg16
     In Collection: recipes
@@ -210,9 +222,17 @@ Models:
     In Collection: recipes
     Config: configs/recipes/plain_r50-fpn.py
     Metadata: {Training Data: your own}
+  - Name: plain_small
+    In Collection: recipes
+    Config: configs/recipes/plain_small.py
+    Metadata: {Training Data: your own}
   - Name: plain_vgg16
     In Collection: recipes
     Config: configs/recipes/plain_vgg16.py
+    Metadata: {Training Data: your own}
+  - Name: source-only_base
+    In Collection: recipes
+    Config: configs/recipes/source-only_base.py
     Metadata: {Training Data: your own}
   - Name: source-only_r18
     In Collection: recipes
@@ -222,6 +242,10 @@ Models:
     In Collection: recipes
     Config: configs/recipes/source-only_r50-fpn.py
     Metadata: {Training Data: your own}
+  - Name: source-only_small
+    In Collection: recipes
+    Config: configs/recipes/source-only_small.py
+    Metadata: {Training Data: your own}
   - Name: source-only_vgg16
     In Collection: recipes
     Config: configs/recipes/source-only_vgg16.py
@@ -230,7 +254,23 @@ Models:
     In Collection: demo
     Config: configs/demo/illume_demo.py
     Metadata: {Training Data: rendered scenes}
+  - Name: illume_retinanet_demo
+    In Collection: demo
+    Config: configs/demo/illume_retinanet_demo.py
+    Metadata: {Training Data: rendered scenes}
+  - Name: illume_rtmdet_demo
+    In Collection: demo
+    Config: configs/demo/illume_rtmdet_demo.py
+    Metadata: {Training Data: rendered scenes}
   - Name: source-only_demo
     In Collection: demo
     Config: configs/demo/source-only_demo.py
+    Metadata: {Training Data: rendered scenes}
+  - Name: source-only_retinanet_demo
+    In Collection: demo
+    Config: configs/demo/source-only_retinanet_demo.py
+    Metadata: {Training Data: rendered scenes}
+  - Name: source-only_rtmdet_demo
+    In Collection: demo
+    Config: configs/demo/source-only_rtmdet_demo.py
     Metadata: {Training Data: rendered scenes}

@@ -40,7 +40,7 @@ class Parser(argparse.ArgumentParser):
         super().__init__(*args, **kwargs)
         self.given: set[argparse.Action] = set()
         for name in (None, "store"):
-            self.register("action", name, _Store)  # type: ignore[arg-type]
+            self.register("action", name, _Store)
 
     def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
         self.given.clear()

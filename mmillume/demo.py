@@ -28,7 +28,9 @@ class Outcome(NamedTuple):
     foggy: float
 
 
-def run_demo(folder: Path, seed: int = 0, steps: int | None = None, options: dict | None = None) -> dict[str, Outcome]:
+def run_demo(
+    folder: Path, seed: int = 0, steps: int | None = None, options: dict | None = None
+) -> dict[str, Outcome]:
     """Train both models under ``folder``, print their scores and draw ``detections.jpg`` there."""
     outcomes = {}
     for name, recipe in _RECIPES.items():

@@ -38,7 +38,7 @@ class Mistakes:
         columns |= {"threshold": self.thresholds, "objects": self.scored.objects}
         return [
             {"name": self.classes[label]} | {key: x[label] for key, x in columns.items()}
-            for label in np.flatnonzero(self.scored.objects)
+            for label in np.flatnonzero(self.scored.objects).tolist()
         ]
 
     @charts.chart_style()

@@ -9,7 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 # torch 2.5 added the switch, and 2.9 made the other exporter its default.
-_TRACING = {"dynamo": False} if torch.__version__ >= "2.5" else {}
+_TRACING: dict[str, Any] = {"dynamo": False} if torch.__version__ >= "2.5" else {}
 
 
 class _PlainSort(TorchFunctionMode):

@@ -107,7 +107,8 @@ def _derive(
     classes = source.classes
     if recipe is None:
         return stock_config(given.model, classes, source, target, given.weights, given.attention)
-    base, lines = Config.fromfile(CONFIGS / recipe), []
+    base = Config.fromfile(CONFIGS / recipe)
+    lines: list[str] = []
     size, settings = suggest(base, source, target)
     if given.weights:
         settings, lines = with_weights(base, settings, given.weights, classes)

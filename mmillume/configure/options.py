@@ -95,7 +95,8 @@ class Options:
 
 
 def _listed(names: Names) -> list[str]:
-    return list(map(os.fspath, [names] if isinstance(names, str | os.PathLike) else names or ()))
+    listed = [names] if isinstance(names, str | os.PathLike) else names or ()
+    return [os.fspath(name) for name in listed]
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:

@@ -54,7 +54,7 @@ def read_stock(name: str | Path) -> StockModel:
     steps = {
         step["type"]: step for step in dataset.get("pipeline", config.get("test_pipeline", ()))
     }
-    resize = next((step for step in steps.values() if "scale" in step), {})
+    resize: dict = next((step for step in steps.values() if "scale" in step), {})
     scale = resize.get("scale", _USUAL_SCALE)
     short_side, long_side = sorted([scale] * 2 if isinstance(scale, int) else scale)
     preprocessor = detector.pop("data_preprocessor", None) or {}
@@ -103,7 +103,7 @@ def _plain(value: Any) -> Any:
 def _preprocessor(stock: dict, pad: dict | None) -> dict:
     """The stock normalisation, without what it does to masks and to whole training batches."""
     kept = ("mean", "std", "bgr_to_rgb", "rgb_to_bgr", "pad_size_divisor", "pad_value")
-    settings = dict(type="DetDataPreprocessor", mean=[0.0] * 3, std=[1.0] * 3)
+    settings: dict = dict(type="DetDataPreprocessor", mean=[0.0] * 3, std=[1.0] * 3)
     settings |= {key: stock[key] for key in kept if stock.get(key) is not None}
     if pad is not None:
         divisor = pad.get("size_divisor") or 32

@@ -47,10 +47,9 @@ def suggest(
 
 
 def _budget(backbone: dict) -> Budget:
-    light = backbone.get("depth") == 18
     if backbone["type"] == "DinoResNet":
-        return _SMALL if light else _BASE
-    return _LIGHT if light else _HEAVY
+        return _BASE if backbone.get("dino", {}).get("width", 0) > 384 else _SMALL
+    return _LIGHT if backbone.get("depth") == 18 else _HEAVY
 
 
 def _round_up(value: float, step: int) -> int:

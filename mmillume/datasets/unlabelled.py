@@ -41,7 +41,8 @@ class UnlabelledImages(ImageFiles):
 
     def _index(self) -> None:
         found = self._list_files()
-        paths, videos, frames, skipped = [], 0, 0, []
+        skipped: list[str] = []
+        paths, videos, frames = [], 0, 0
         for path in found:
             if path.lower().endswith(VIDEO_SUFFIXES):
                 sampled = frame_files(path)
@@ -64,7 +65,7 @@ class UnlabelledImages(ImageFiles):
     def _list_files(self) -> list[str]:
         if not self.img_dir:
             raise UserError("The target's img_dir is not set. `mmillume new_config` sets it.")
-        given = self.img_dir if isinstance(self.img_dir, list | tuple) else [self.img_dir]
+        given: Sequence = self.img_dir if isinstance(self.img_dir, list | tuple) else [self.img_dir]
         if not all(isinstance(path, str | os.PathLike) for path in [*given, self.list_file or ""]):
             raise UserError("The target's img_dir and list_file take paths, as text.")
         if self.list_file is None:

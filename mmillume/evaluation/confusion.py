@@ -25,5 +25,5 @@ def confusion_matrix(scored: Scored, thresholds: ArrayLike) -> np.ndarray:
             taken_for[truth], placed[detection] = found.labels[detection], True
     counts = np.zeros((none + 1, none + 1), int)
     np.add.at(counts, (true.labels[~ignored], taken_for[~ignored]), 1)
-    np.add.at(counts, (none, found.labels[~placed]), 1)
+    counts[none, :none] = np.bincount(found.labels[~placed], minlength=none)
     return counts

@@ -99,7 +99,7 @@ def _measure(settings: dict, name: str, steps: int, folder: str) -> dict[str, An
 def format_results(results: dict[str, Any]) -> str:
     """A Markdown table of ``benchmark``'s results."""
     names = [name for name in COLUMNS if f"{name}_ms" in results]
-    lines = [[results["device"], *map(COLUMNS.get, names)], ["---"] * (len(names) + 1)]
+    lines: list[list] = [[results["device"], *map(COLUMNS.get, names)], ["---"] * (len(names) + 1)]
     for title, key in _ROWS.items():
         if (ours := results.get(f"ours_{key}")) is None:
             continue

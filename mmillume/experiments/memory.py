@@ -32,7 +32,9 @@ class _Peak(TorchDispatchMode):
         self.live: dict[int, int] = {}
         self.now = self.peak = 0
 
-    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None):
+    def __torch_dispatch__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
         result = function(*args, **(kwargs or {}))
         if not any(returned.alias_info for returned in function._schema.returns):
             for storage in (tensor.untyped_storage() for tensor in tensors_of(result)):
@@ -74,7 +76,7 @@ class StepMemory:
         ratio = loader.sampler.get("ratio", (1, 1))
         self.images = [loader.batch_size * share // sum(ratio) for share in ratio]
         self.trained = _bytes([p for p in self.model.parameters() if p.requires_grad])
-        networks = [
+        networks: list = [
             self.model,
             self.recipe.referee,
             self.recipe.average and self.recipe.average.model,

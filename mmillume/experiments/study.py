@@ -51,8 +51,10 @@ class Job(NamedTuple):
         data, variant = self.data, self.variant
         path = self.out / f"{variant.recipe}_{self.model}.py"
         if not path.exists():
-            labels = [data / name for name in ("source.json", "target", "source", "test.json")]
-            new_config(path, Options(*labels, val_images=data / "test", base=path.stem))
+            source, val = data / "source.json", data / "test.json"
+            options = Options(source, data / "target", data / "source", val, data / "test")
+            options.base = path.stem
+            new_config(path, options)
         config = Config.fromfile(path)
         own = {"randomness.seed": self.seed, "val_evaluator.keep": str(self.folder / "val.npz")}
         config.merge_from_dict(Config(self.options).to_dict() | variant.options | own)

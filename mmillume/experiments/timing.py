@@ -58,7 +58,9 @@ class _Stopwatch(Hook):
         self.batches: list[dict] = []
         self.peaks = {"peak_gib": 0.0}
 
-    def after_train_iter(self, runner: Any, batch_idx: int, data_batch: Any = None, **_: Any):
+    def after_train_iter(
+        self, runner: Any, batch_idx: int, data_batch: Any = None, **_: Any
+    ) -> None:
         self.clock.mark()
         done = len(self.clock.marks)
         if done == 1:

@@ -27,5 +27,5 @@ def accelerate(model: nn.Module) -> Callable[[], AbstractContextManager]:
     for name, module in model.named_modules():  # once, where autocast would do it for every image
         exact = name.startswith("partner.") and not name.startswith("partner.detr.backbone.")
         if isinstance(module, nn.Conv2d | nn.Linear) and not exact:
-            module.to(torch.bfloat16, memory_format=model.speed.memory_format)
+            module.bfloat16().to(memory_format=model.speed.memory_format)
     return partial(torch.autocast, "cpu", torch.bfloat16)

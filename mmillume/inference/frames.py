@@ -41,7 +41,9 @@ class FrameDetector:
 
     def whole(self, image: np.ndarray) -> Detections:
         """The detections in an image that is resized to the model's sides."""
-        return self._run_resized(image, Resize(**vars(self.prepare) | {"tile": None}))
+        resize = copy.copy(self.prepare)
+        resize.tile = None
+        return self._run_resized(image, resize)
 
     def in_tiles(self, image: np.ndarray, scale: float) -> Detections:
         """The detections in windows of an image, each of which is resized by ``scale``."""

@@ -81,7 +81,7 @@ class PortableAttention(nn.Module):
 def _pool_keys(values: Tensor, max_keys: int) -> Tensor:
     """``pool_keys`` from (H, W, D) to (K, D). All windows are weighed at once, with no loop."""
     size = torch._shape_as_tensor(values)
-    windows = 2 ** torch.arange(1, 16)
+    windows: Any = 2 ** torch.arange(1, 16)
     counts = (size[:2] + windows[:, None] - 1) // windows[:, None]
     fitting = (counts[:, 0] * counts[:, 1] > max_keys).long().sum()
     window, rows, columns = windows[fitting], counts[fitting, 0], counts[fitting, 1]

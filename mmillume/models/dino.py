@@ -1,6 +1,7 @@
 """Meta's DINOv2: timm's layers, run at any image size."""
 
 import re
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -33,7 +34,7 @@ class Dino(nn.Module):
 
         super().__init__()
         self.width, self.side = width, side
-        self.vit = VisionTransformer(
+        self.vit: Any = VisionTransformer(
             img_size=side * PATCH,
             patch_size=PATCH,
             num_classes=0,

@@ -123,7 +123,7 @@ class Partner(nn.Module):
     def queries(self, image: Tensor) -> Tensor:
         """Each query's scores for COCO's classes, then its box in pixels of the one ``image``."""
         size = torch._shape_as_tensor(image)[2:].float()
-        shape = (size * (self.side / (size[0] * size[1]).sqrt()).clamp(min=1)).round().long()
+        shape: Any = (size * (self.side / (size[0] * size[1]).sqrt()).clamp(min=1)).round().long()
         image = F.interpolate(image, [shape[0], shape[1]], mode="bilinear")
         levels = self.detr.backbone(image.contiguous(memory_format=torch.channels_last))
         with torch.autocast(image.device.type, enabled=False):  # bf16 would move boxes by pixels
@@ -175,8 +175,8 @@ def _attend(wrapper: Any, *inputs: Tensor) -> Tensor:
     """``nn.MultiheadAttention`` for one image. A trace of torch's own would fix the lengths."""
     own = wrapper.attn
     parts = zip(inputs, own.in_proj_weight.chunk(3), own.in_proj_bias.chunk(3))
-    heads = (
+    query, key, value = (
         F.linear(*x).reshape(1, -1, own.num_heads, own.head_dim).transpose(1, 2) for x in parts
     )
-    attended = F.scaled_dot_product_attention(*heads)
+    attended = F.scaled_dot_product_attention(query, key, value)
     return own.out_proj(attended.transpose(1, 2).reshape(1, -1, own.embed_dim))

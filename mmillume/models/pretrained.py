@@ -47,8 +47,8 @@ def load_pretrained(parts: Iterable[nn.Module], source: str) -> None:
     """
     weights, used = read_weights(source), set()
     for part in parts:
-        if hasattr(part, "load_own_weights"):
-            part.load_own_weights()
+        if load_own := getattr(part, "load_own_weights", None):
+            load_own()
         names = getattr(part, "imagenet_names", None)
         for key, tensor in part.state_dict().items():
             layer, _, kind = key.rpartition(".")

@@ -52,7 +52,8 @@ def triton_problem(device: torch.device) -> bool:
         sides = torch.randint(8, 24, (2, slots, 2), generator=generator)
         xyxy = torch.cat([corners, corners + sides], dim=2).float()
         problem = xyxy, torch.randint(2, (2, slots), generator=generator), torch.tensor([slots, 70])
-        kept = nms_kernel.suppress(*(part.to(device) for part in problem), 0.5, limit)
+        boxes, labels, counts = (part.to(device) for part in problem)
+        kept = nms_kernel.suppress(boxes, labels, counts, 0.5, limit)
         if not torch.equal(kept.cpu(), _suppress_plainly(*problem, 0.5, limit)):
             return False
     return True

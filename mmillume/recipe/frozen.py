@@ -52,7 +52,8 @@ class FrozenFeatures:
     """
 
     def __init__(self, model: AdaptiveModel) -> None:
-        self.backbone, self.speed, self.dtype = model.backbone, model.speed, compute_dtype(model)
+        self.backbone: DinoResNet = model.get_submodule("backbone")
+        self.speed, self.dtype = model.speed, compute_dtype(model)
         self.once = None
         if model.class_names.is_cpu:
             settings = self.backbone.taps, self.backbone.tokens

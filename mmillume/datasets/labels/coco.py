@@ -87,7 +87,9 @@ def read_coco(path: str | Path, images: Images | None) -> Labels:
         form="[x, y, width, height] from the top left corner, in pixels, never as x1, y1, x2, y2",
         counts={
             "boxes read as the corners x1, y1, x2, y2, as their `area` shows": corners * len(boxes),
-            "turned boxes replaced by the upright box around them": np.count_nonzero(rows[:, 8]),
+            "turned boxes replaced by the upright box around them": int(
+                rows[:, 8].astype(bool).sum()
+            ),
         },
     )
     if images.chosen:
@@ -120,7 +122,7 @@ def _images_near(path: Path, files: list[str]) -> Images:
     found = (general and subfolder(general, subset)) or subfolder(top, subset)
     # Among several label files, `images` may be another's, with the same file names.
     alone = subset[0] in ("annotations", "result") or len(list(folder.glob("[!.]*.json"))) == 1
-    if found := found or (alone and general):
+    if found := found or (general if alone else None):
         return Images(str(found))
     raise no_images(path)
 
@@ -147,7 +149,10 @@ def _pack(entry: dict) -> Annotation:
     area = entry["area"] if isinstance(entry.get("area"), int | float) else 0
     if not math.isfinite(degrees := float(entry.get("rotation") or 0)):
         raise ValueError("its rotation is not a number")
-    return Annotation(entry["image_id"], entry["category_id"], kind, *entry["bbox"], area, degrees)
+    x, y, width, height = entry["bbox"]
+    return Annotation(
+        entry["image_id"], entry["category_id"], kind, x, y, width, height, area, degrees
+    )
 
 
 def _key(id_: object) -> str:

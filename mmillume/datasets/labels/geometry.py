@@ -46,10 +46,10 @@ def settle(labels: Labels, where: str | Path) -> Labels:
         (far | ~filled, 0.25, 2, "reach far outside their images"),
         (swapped, 0.5, 10, "end before they start"),
     ):
-        if many(faulty.sum(), len(faulty), share, least):
+        if many(faulty.sum(), len(boxes), share, least):
             image, box = labels.image[faulty][0], boxes[faulty][0]
             doubts.append(
-                f"{faulty.sum():,} of {len(faulty):,} boxes {fault}, such as the one from "
+                f"{faulty.sum():,} of {len(boxes):,} boxes {fault}, such as the one from "
                 f"({box[0]:g}, {box[1]:g}) to ({box[2]:g}, {box[3]:g}) in {labels.paths[image]}, "
                 f"which is {headers[image, 0]}x{headers[image, 1]}. Boxes are read as "
                 f"{labels.form}: check that, and that the images were not resized after labelling."

@@ -62,8 +62,8 @@ def read_labels(
 
 
 def _pair(ann_file: object, img_dir: object) -> Iterator[tuple[Place, Chosen]]:
-    files = list(ann_file) if isinstance(ann_file, list | tuple) else [ann_file]
-    folders = list(img_dir or [None]) if isinstance(img_dir, list | tuple) else [img_dir]
+    files: list = list(ann_file) if isinstance(ann_file, list | tuple) else [ann_file]
+    folders: list = list(img_dir or [None]) if isinstance(img_dir, list | tuple) else [img_dir]
     if not files or not all(file and isinstance(file, Place) for file in files):
         raise UserError(f"ann_file must be a path or a list of paths, not {ann_file!r}.")
     if not all(folder is None or isinstance(folder, Place) for folder in folders):

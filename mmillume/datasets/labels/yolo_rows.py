@@ -31,13 +31,13 @@ def read_rows(files: Sequence[str | None], numbers: Sequence[int], spec: dict) -
     classes = {number: index for index, number in enumerate(numbers)}
     by_length: dict[int, array] = defaultdict(lambda: array("d"))
     for index, file in enumerate(files):
-        for line_number, number, values in _parse(file) if file else ():
+        for line_number, number, row in _parse(file) if file else ():
             if number not in classes:
                 raise UserError(
                     f"{file}, line {line_number}: class {number:g} is not among the "
                     f"{len(classes)} named classes, which count from 0. Correct it."
                 )
-            by_length[len(values)].extend((index, line_number, classes[int(number)], *values))
+            by_length[len(row)].extend((index, line_number, classes[int(number)], *row))
 
     parts = [np.zeros((0, 7))]
     for length, flat in by_length.items():
