@@ -71,7 +71,10 @@ class Install:
     def run(self, *arguments):
         result = subprocess.run([self.python, *arguments], **self.options)
         assert result.returncode == 0, result.stdout
-        assert not re.findall(r".*Warning.*|.*WARNING: (?!no boxes).*|.*registry.*", result.stdout)
+        noise = r".*WARNING: (?!no boxes).*|.*registry.*"
+        if "-c" not in arguments:  # MMDetection's own inference warns of its visualizer
+            noise += "|.*Warning.*"
+        assert not re.findall(noise, result.stdout)
         return result.stdout
 
     def mim(self, *arguments):

@@ -2,7 +2,7 @@
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 # Fused SGD on every device, and graph capture as we use it.
 RECENT_TORCH = torch.__version__ >= "2.5"
@@ -21,3 +21,13 @@ def has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and RECENT_TORCH and torch.cpu._is_avx512_bf16_supported()
+
+
+def breaks_channels_last(model: nn.Module) -> bool:
+    """Whether it has a thin, strided 1×1 convolution, whose gradient overruns oneDNN's memory."""
+    return any(
+        isinstance(layer, nn.Conv2d)
+        and layer.kernel_size == (1, 1) != layer.stride
+        and layer.in_channels < 16
+        for layer in model.modules()
+    )

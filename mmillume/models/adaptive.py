@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from mmdet.registry import MODELS
 from mmengine.model import BaseModel
 from torch import Tensor, nn
 
+from mmillume.compat.old_torch import breaks_channels_last
 from mmillume.errors import UserError
 from mmillume.models.alignment import DomainDiscriminator, Reversal, Verdict
 from mmillume.models.batch import Batch
@@ -60,6 +62,8 @@ class AdaptiveModel(BaseModel):
         self.reversal = Reversal(**(reversal or {}))
         self.pretrained_weights = pretrained_weights
         self.speed = Speed(**(speed or {}))
+        if breaks_channels_last(self):
+            self.speed = replace(self.speed, channels_last=False)
         self.instance_discriminator, self.aligned_proposals = None, 0
         if instance_alignment is not None:
             options = {"type": DomainDiscriminator, "hidden": (1024, 256), **instance_alignment}

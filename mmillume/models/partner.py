@@ -17,6 +17,7 @@ from mmillume.ops.nms import nms
 SOURCE_IMAGES = 100  # that it learns from
 _LEAST_SCORE, _SURE = 0.02, 0.5
 _SAME = 0.5  # the IoU from which two boxes of a class are one object
+_POWER = 3  # a box head trains on a surplus of objects; its score to this power is about a chance
 _LEAST_FOUND = 0.15  # of the source's objects; a partner that finds fewer is not worth its time
 
 
@@ -109,15 +110,19 @@ class Partner(nn.Module):
         return self.calibration(self.as_own(*self._look(images, sizes)))
 
     def join(self, found: Boxes, hints: Boxes, limit: int) -> Boxes:
-        """The best of ``found`` and of its own ``hints``. What both show is likelier."""
+        """The best of ``found`` and of its own ``hints``. What both show is likelier.
+
+        Scores are on ``found``'s scale, so those that the partner adds nothing to stay as they are.
+        """
         alike = (found.labels[..., None] == hints.labels[:, None]) & (found.labels >= 0)[..., None]
         alike = alike & same_object(found.xyxy, hints.xyxy, _SAME)
         support, other = (alike * hints.scores[:, None]).max(dim=2)
-        share = (support / (support + found.scores).clamp(min=1e-6))[..., None]
+        chance = found.scores**_POWER
+        share = (support / (support + chance).clamp(min=1e-6))[..., None]
         xyxy = found.xyxy + share * (take(hints.xyxy, other) - found.xyxy)
-        joined = Boxes(xyxy, found.labels, 1 - (1 - found.scores) * (1 - support))
-        both = Boxes(*(torch.cat(fields, dim=1) for fields in zip(joined, hints)))
-        return self.nms(both, _SAME, limit)
+        joined = Boxes(xyxy, found.labels, chance + support - chance * support)
+        xyxy, labels, chances = (torch.cat(fields, dim=1) for fields in zip(joined, hints))
+        return self.nms(Boxes(xyxy, labels, chances ** (1 / _POWER)), _SAME, limit)
 
     @torch.no_grad()
     def queries(self, image: Tensor) -> Tensor:

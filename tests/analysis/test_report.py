@@ -36,8 +36,7 @@ class Page(HTMLParser):
 
 @pytest.fixture
 def report(tmp_path, monkeypatch):
-    def run(*arguments):
-        out = tmp_path / "report.html"
+    def run(*arguments, out=tmp_path / "report.html"):
         monkeypatch.setattr(
             sys, "argv", ["mmillume", "report", *map(str, ["--out", out, *arguments])]
         )
@@ -133,7 +132,7 @@ def test_mistakes_write_nothing(report, trained_checkpoint, tmp_path):
     with pytest.raises(SystemExit, match="no log and no checkpoint"):
         report(tmp_path)
     with pytest.raises(SystemExit, match=r"\.html"):
-        report(trained_checkpoint.parent, "--out", tmp_path / "iter_1.pth")
+        report(trained_checkpoint.parent, out=tmp_path / "iter_1.pth")
     assert not list(tmp_path.iterdir())
 
 

@@ -258,7 +258,7 @@ def test_the_sheet_replaces_only_a_sheet(write_scene, new_config, tool):
 
 def test_the_manuals_config_works(write_scene, tool):
     manual = (CONFIGS.parent / "docs" / "own-data.md").read_text("utf-8")
-    text = manual.split("```python\n")[1].split("```")[0]
+    text = manual.split("## A config by hand")[1].split("```python\n")[1].split("```")[0]
     assert len(text.splitlines()) <= 15
     scene = {"a.png": ((128, 96), [("car", (8, 4, 40, 36)), ("person", (1, 1, 30, 60))])}
     for name in ("day", "night", "night-val"):

@@ -112,6 +112,11 @@ def stock_model(stock_file):
         with torch.no_grad():  # many layers start at zero, which would hide a wrong row
             for key, weight in model.named_parameters():  # and RTMDet's boxes would have no area
                 weight += 0.03 * torch.randn_like(weight) + ("rtm_reg" in key and "bias" in key)
+            if name == "rtmdet":  # without real statistics its features vanish, and all scores tie
+                for layer in model.modules():
+                    if hasattr(layer, "running_mean"):
+                        layer.momentum = 1
+                model.bbox_head(model.extract_feat(torch.randn(4, 3, 96, 96)))
         return model
 
     return make

@@ -19,7 +19,13 @@ model = dict(
             dict(after="layer2", channels=128, loss="least_squares", hidden=(64, 32), max_keys=256),
             dict(after="inject.1", channels=256, hidden=(128, 64), max_keys=256),
         ],
-        fpn=dict(type="FPN", in_channels=[128, 256], out_channels=128, num_outs=4),
+        fpn=dict(
+            type="FPN",
+            in_channels=[128, 256],
+            out_channels=128,
+            num_outs=4,
+            norm_cfg=dict(type="GN", num_groups=16),
+        ),
     ),
     rpn_head=dict(
         in_channels=128,
@@ -28,10 +34,14 @@ model = dict(
     ),
     roi_head=dict(
         bbox_roi_extractor=dict(out_channels=128, featmap_strides=[8, 16]),
-        bbox_head=dict(type="Shared2FCBBoxHead", in_channels=128, fc_out_channels=512),
+        bbox_head=dict(
+            type="Shared2FCBBoxHead", in_channels=128, fc_out_channels=512, loss_bbox=dict(beta=0.2)
+        ),
     ),
     train_cfg=dict(
-        rpn_proposal=dict(nms_pre=1000, max_per_img=300), rcnn=dict(sampler=dict(num=128))
+        rpn=dict(assigner=dict(pos_iou_thr=0.55)),
+        rpn_proposal=dict(nms_pre=1000, max_per_img=300),
+        rcnn=dict(sampler=dict(num=128)),
     ),
     test_cfg=dict(rpn=dict(nms_pre=1000)),
 )

@@ -3,11 +3,10 @@ augment = dict(flip=0.5, scale=(0.7, 1.4), colour=0.4, blur=0.3, mask=0.3)
 average = dict(span=0.1)
 teacher = dict(
     start=1 / 3,
-    threshold=0.7,
-    unsure=0.3,
+    threshold=0.8,
+    unsure=0.5,
     quota=(0.5, 2.0),
     learn_boxes=True,
     align_early=False,
-    calibrate=True,
 )
 balance = dict(power=0.5)

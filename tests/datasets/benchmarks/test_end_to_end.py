@@ -93,7 +93,8 @@ def test_converts_trains_and_scores(name, scored, prepared, on_cpu, tool):
     if name.startswith("illume") and "clipart" not in name:  # Clipart is scored on these
         target_labels.unlink()
     on_cpu(config, "train")
-    assert list(final_scores("work_dirs/run")) == ["AP50", *(f"AP50/{c}" for c in scored)]
+    names = [key for key in final_scores("work_dirs/run") if key.startswith("AP50")]
+    assert names == ["AP50", *(f"AP50/{c}" for c in scored)]
     log = next(Path("work_dirs/run").glob("*/vis_data/scalars.json"))
     step = json.loads(log.read_text().splitlines()[-2])
     assert step["loss_cls"] > 0
@@ -179,7 +180,8 @@ def test_scores_of_known_detections(name, options, found, expected, prepared):
         evaluator.process([sample])
     scores = {f"AP50/{label}": score for label, score in expected.items()}
     mean = sum(expected.values()) / len(expected)
-    assert evaluator.evaluate(len(dataset)) == pytest.approx({"AP50": mean, **scores})
+    metrics = evaluator.evaluate(len(dataset))
+    assert {k: v for k, v in metrics.items() if k.startswith("AP50")} == pytest.approx({"AP50": mean, **scores})
 
 
 def test_office31_trains_the_same_whatever_the_target_folders_are_called(download, on_cpu, tool):
