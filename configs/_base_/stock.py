@@ -8,7 +8,7 @@ model = dict(
     domain_weight=1.0,
     reversal=dict(strength=0.1),
 )
-teacher = dict(zoom=None)  # stock models enlarge their images already
+teacher = dict(zoom=None, align_early=False)  # stock models enlarge their images already
 
 train_cfg = dict(type="UDATrainLoop", max_iters=2000)
 optim_wrapper = dict(

@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 
 def write_checkpoint(path: str | Path, checkpoint: dict) -> None:
     """Stamp ``checkpoint["meta"]`` with the format version, and save it in one piece."""
-    checkpoint = _plain(checkpoint)
+    checkpoint = _plain(checkpoint, {})
     checkpoint["meta"].update(format_version=FORMAT_VERSION, mmillume_version=__version__)
     for key, value in checkpoint["state_dict"].items():
         if not value.isfinite().all():
@@ -97,15 +97,16 @@ def check_trained_as(checkpoint: dict, config: Config, origin: object) -> None:
     check_settings(saved, config.model, origin)
 
 
-def _plain(value: Any) -> Any:
-    if isinstance(value, torch.Tensor):
-        return value.detach().cpu()
+def _plain(value: Any, copies: dict) -> Any:
+    if isinstance(value, torch.Tensor):  # one copy of the weights that teacher and student share
+        place = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
+        return copies.setdefault(place, value.detach().cpu())
     if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
     if isinstance(value, Mapping):
-        return {_plain(key): _plain(item) for key, item in value.items()}
+        return {_plain(key, copies): _plain(item, copies) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
-        return (list if isinstance(value, list) else tuple)(map(_plain, value))
+        return (list if isinstance(value, list) else tuple)(_plain(x, copies) for x in value)
     if value is None or type(value) in (bool, int, float, str):
         return value
     raise TypeError(f"A checkpoint holds only tensors and plain values, not {type(value)}.")

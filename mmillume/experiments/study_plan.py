@@ -34,11 +34,11 @@ VARIANTS = {
     # One ingredient less.
     "plus-no-partner": Variant({"model.partner": None}),
     "fair-no-partner": Variant({"model.partner": None}, adapts=False),
+    "plus-no-coco-labels": _taught(model__partner__teaches=False),
     "plus-no-alignment": _taught(model__domain_weight=0.0),
     "plus-no-attention": Variant(_attention(False, False)),
     "plus-no-mask": _taught(augment__mask=0),
     "plus-no-quota": _taught(teacher__quota=None),
-    "plus-no-calibration": _taught(teacher__calibrate=False),
     "fair-no-balance": Variant({"balance": None}, adapts=False),
     # One more.
     "plus-restyle": _taught(augment__restyle=0.5),

@@ -47,13 +47,12 @@ class DinoResNet(ResNet):
         pretrained_weights: str = "timm/vit_small_patch14_dinov2.lvd142m",
         taps: Sequence[int] = (6, 9, 12),
         tokens: int = 2,
-        dropout: float = 0.0,
         **resnet: Any,
     ) -> None:
         super().__init__(**resnet)
         self.dino = Dino(**(dino or {})).requires_grad_(False)
         self.pretrained_weights = pretrained_weights
-        self.taps, self.tokens, self.dropout = tuple(taps), tokens, dropout
+        self.taps, self.tokens = tuple(taps), tokens
         widths = [self.base_channels * self.block.expansion * 2**i for i in self.out_indices]
         self.inject = nn.ModuleList(_Inject(len(taps) * self.dino.width, w) for w in widths)
         layers = (name.rpartition(".")[0] for name in self.state_dict())
@@ -91,6 +90,5 @@ class DinoResNet(ResNet):
         frozen = self._given
         if frozen is None or list(frozen.shape[2:]) != self.grid(images):  # a zoomed second look
             frozen = (self.recall or self.frozen)(images)
-        tokens = F.dropout2d(frozen, self.dropout, self.training).permute(0, 2, 3, 1)
-        levels = super().forward(images)
+        levels, tokens = super().forward(images), frozen.permute(0, 2, 3, 1)
         return tuple(inject(level, tokens) for inject, level in zip(self.inject, levels))

@@ -54,7 +54,7 @@ class Recipe:
         if average is None or not isinstance(model, AdaptiveDetector):
             raise UserError("A teacher is a detector's weight average: set average = dict().")
         self.teacher = Teacher(classes, **teacher).to(device)
-        if self.teacher.calibrate or not model.softmax_scores:
+        if not model.softmax_scores:  # no fixed threshold suits such scores
             self.calibration = Calibration(classes, trust=1).to(device)
         if referee is not None and classes > 1:
             self.referee = Referee(classes, device, compute_dtype(model), **referee)

@@ -34,8 +34,6 @@ class Teacher(nn.Module):
             has anchors for any.
         align_early: Whether the domains are aligned during the burn-in too. If not, that reads no
             target image, and is the same as the baseline's.
-        calibrate: Whether scores first become chances of being right, as measured on the source.
-            Those of a model without a background class always do.
     """
 
     edges: Tensor  # (B,) scores, evenly spaced as logits
@@ -54,12 +52,11 @@ class Teacher(nn.Module):
         weight: float = 1.0,
         zoom: float | None = None,
         align_early: bool = True,
-        calibrate: bool = False,
     ) -> None:
         super().__init__()
         self.start, self.threshold, self.unsure = start, threshold, unsure
         self.quota, self.floor, self.learn_boxes, self.weight = quota, floor, learn_boxes, weight
-        self.zoom, self.align_early, self.calibrate = zoom, align_early, calibrate
+        self.zoom, self.align_early = zoom, align_early
         self.register_buffer("edges", torch.linspace(-5, 5, 101).sigmoid(), persistent=False)
         self.register_buffer("above", torch.zeros(num_classes, len(self.edges)))
         self.register_buffer("prior", torch.zeros(num_classes))
@@ -81,14 +78,14 @@ class Teacher(nn.Module):
 
     def forward(self, found: Boxes, truth: Boxes) -> tuple[Boxes, Tensor]:
         """Labels made of the detections ``found``, and their number an image for each class."""
-        limits = [torch.full_like(self.prior, x) for x in (self.threshold, self.unsure or 2.0)]
         found = found if self.quota is None else _best_class(found)
         self._count(found, truth)
+        unsure = torch.inf if self.unsure is None else self.unsure
+        limits = [torch.full_like(self.prior, x) for x in (self.threshold, unsure)]
         if self.quota is not None:
-            lowered = [self._score_for(multiple) for multiple in self.quota]
-            limits = list(
-                map(torch.minimum, limits, [lowered[0].clamp(min=self.floor), lowered[1]])
-            )
+            limits[0] = self._score_for(self.quota[0]).clamp(min=self.floor).minimum(limits[0])
+            if self.unsure is not None:
+                limits[1] = self._score_for(self.quota[1]).minimum(limits[1])
         sure, doubted = (
             (found.labels >= 0) & (found.scores >= limit[found.labels.clamp(min=0)])
             for limit in limits

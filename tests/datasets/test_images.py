@@ -27,7 +27,9 @@ def test_every_route_sees_what_a_viewer_shows(mode, suffix, orientation, tmp_pat
     path = tmp_path / f"a.{suffix}"
     exif = Image.Exif()
     exif[274] = orientation
-    Image.fromarray(PIXELS[..., : 3 if suffix == "bmp" else None]).convert(mode).save(path, exif=exif)
+    Image.fromarray(PIXELS[..., : 3 if suffix == "bmp" else None]).convert(mode).save(
+        path, exif=exif
+    )
     with path.open("rb") as file, Image.open(file) as image:
         upright = ImageOps.exif_transpose(image).convert("RGBA")
     shown = Image.alpha_composite(Image.new("RGBA", upright.size, "white"), upright)

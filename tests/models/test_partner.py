@@ -129,7 +129,7 @@ def test_it_teaches_and_detects_only_if_it_is_right_on_the_source(
 
 def test_a_resume_is_exact(run_config, on_cpu, tmp_path, monkeypatch):
     monkeypatch.setattr(partner, "SOURCE_IMAGES", 6)
-    settings = {"model.partner": RED_CARS, "teacher.calibrate": True}
+    settings = {"model.partner": RED_CARS}
     on_cpu(run_config(tmp_path / "a", settings), "train")
     resume = {"resume": str(tmp_path / "a/iter_2.pth")}
     on_cpu(run_config(tmp_path / "b", settings | resume), "train")

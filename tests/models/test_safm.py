@@ -86,7 +86,10 @@ def test_padding_changes_no_output_and_no_domain_loss(max_keys):
     for filling in (torch.zeros_like(features), 1e3 * torch.randn_like(features)):
         output, logits = block(torch.where(valid[:, None], features, filling), valid)
         results.append(
-            (output.permute(0, 2, 3, 1)[valid], block.discriminator.loss(logits, valid, torch.arange(len(valid)) > 0))
+            (
+                output.permute(0, 2, 3, 1)[valid],
+                block.discriminator.loss(logits, valid, torch.arange(len(valid)) > 0),
+            )
         )
     assert_close(*results, rtol=0, atol=0)
     alone = features[:1, :, :7]

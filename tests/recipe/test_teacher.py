@@ -34,7 +34,7 @@ def in_a_row(labels, scores):
 
 
 def with_quota(found, source_labels, **options):
-    teacher = Teacher(2, unsure=0.5, quota=(0.5, 2.0), **options)
+    teacher = Teacher(2, quota=(0.5, 2.0), **{"unsure": 0.5} | options)
     return teacher(found, in_a_row(source_labels, [1.0] * len(source_labels)))[0].labels[0].tolist()
 
 
@@ -45,6 +45,10 @@ WEAK = in_a_row([0] * 10 + [1] * 8, [0.9] * 10 + [0.4, 0.3, 0.25, 0.2, 0.15, 0.1
 def test_a_class_with_low_scores_gets_its_quota():
     labels = with_quota(WEAK, [0] * 71 + [1] * 29)
     assert labels == [0] * 10 + [1] + [UNSURE] * 4 + [EMPTY] * 3
+
+
+def test_a_quota_makes_no_unsure_boxes_if_those_are_off():
+    assert with_quota(WEAK, [0] * 71 + [1] * 29, unsure=None)[10:] == [1] + [EMPTY] * 7
 
 
 def test_no_label_scores_under_the_floor():

@@ -181,7 +181,9 @@ def test_scores_of_known_detections(name, options, found, expected, prepared):
     scores = {f"AP50/{label}": score for label, score in expected.items()}
     mean = sum(expected.values()) / len(expected)
     metrics = evaluator.evaluate(len(dataset))
-    assert {k: v for k, v in metrics.items() if k.startswith("AP50")} == pytest.approx({"AP50": mean, **scores})
+    assert {k: v for k, v in metrics.items() if k.startswith("AP50")} == pytest.approx(
+        {"AP50": mean, **scores}
+    )
 
 
 def test_office31_trains_the_same_whatever_the_target_folders_are_called(download, on_cpu, tool):
