@@ -227,3 +227,16 @@ def test_partial_labels_may_lack_a_class(write_scene, open_labelled):
     assert open_labelled(paths, partial=True).labels.tolist() == [1]
     with pytest.raises(UserError, match="has no class 'cat'"):
         open_labelled(paths)
+
+
+@pytest.mark.parametrize(
+    "step", [dict(type="RandomFlip", prob=1.0), dict(type="RandomCrop", crop_size=(32, 32))]
+)
+def test_a_step_that_moves_the_image_is_refused_for_scoring(
+    step, write_scene, open_labelled, image_pipeline
+):
+    pipeline = image_pipeline()
+    pipeline.insert(2, step)
+    scene = write_scene({"a.png": ((128, 96), [("cat", (8, 4, 40, 36))])})
+    with pytest.raises(UserError, match=step["type"]):
+        open_labelled(scene, ["cat"], pipeline=pipeline, test_mode=True)[0]
