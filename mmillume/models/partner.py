@@ -109,15 +109,16 @@ class Partner(nn.Module):
         """Its detections in padded ``images``, with their chances of being right for scores."""
         return self.calibration(self.as_own(*self._look(images, sizes)))
 
-    def join(self, found: Boxes, hints: Boxes, limit: int) -> Boxes:
+    def join(self, found: Boxes, hints: Boxes, limit: int, trust: float = 0.5) -> Boxes:
         """The best of ``found`` and of its own ``hints``. What both show is likelier.
 
-        Scores are on ``found``'s scale, so those that the partner adds nothing to stay as they are.
+        Scores are on ``found``'s scale. Its chances count for ``trust`` times their face value,
+        since the model was trained to be sure of the target. At 1, they stay if no hint joins them.
         """
         alike = (found.labels[..., None] == hints.labels[:, None]) & (found.labels >= 0)[..., None]
         alike = alike & same_object(found.xyxy, hints.xyxy, _SAME)
         support, other = (alike * hints.scores[:, None]).max(dim=2)
-        chance = found.scores**_POWER
+        chance = trust * found.scores**_POWER
         share = (support / (support + chance).clamp(min=1e-6))[..., None]
         xyxy = found.xyxy + share * (take(hints.xyxy, other) - found.xyxy)
         joined = Boxes(xyxy, found.labels, chance + support - chance * support)
