@@ -25,7 +25,7 @@ test-newest: install
 	$(BIN)/uv venv --clear --python $(PYTHON) $(NEWEST)
 	$(BIN)/uv pip install --python $(NEWEST)/bin/python --reinstall-package mmillume . pytest
 	$(call headless,$(NEWEST)/bin/python,$(BIN)/uv pip install --python $(NEWEST)/bin/python)
-	$(NEWEST)/bin/pytest tests/stored tests/inference/test_export.py $(ARGS)
+	$(NEWEST)/bin/pytest tests/stored tests/inference/test_export.py tests/models/test_partner.py $(ARGS)
 
 gpu-check: install
 	$(BIN)/mmillume gpu_check $(ARGS)

@@ -9,6 +9,7 @@ import os
 import runpy
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -89,6 +90,8 @@ def run_tool(tool: Callable[[], None]) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     keep_freed_memory()
+    if not sys.warnoptions:  # what these say of each other, no user can act on
+        warnings.filterwarnings("ignore", module=r"(mmdet|mmcv|mmengine|torch)\.")
     try:
         tool()
     except (UserError, OSError) as error:

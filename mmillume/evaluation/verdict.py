@@ -10,7 +10,7 @@ from mmillume.evaluation.observed import Observed
 from mmillume.evaluation.scores import Scored
 
 HELPED, DID_NOT_HELP, TOO_CLOSE = "helped", "did not help", "too close to call"
-_MARGIN = 0.03  # of the baseline's score
+_MARGIN = 0.1  # of the baseline's score; smaller leads have gone the wrong way
 _DRAWS = 200
 _SURE = 0.9  # the precision, on the source, of what the baseline counts as sure of
 _LEAST_SURE = 20  # fewer such objects show nothing
