@@ -40,6 +40,8 @@ VARIANTS = {
     "plus-no-mask": _taught(augment__mask=0),
     "plus-no-quota": _taught(teacher__quota=None),
     "fair-no-balance": Variant({"balance": None}, adapts=False),
+    "plus-no-ceiling": _taught(teacher__ceiling=None),
+    "plus-no-box-labels": _taught(teacher__learn_boxes=False),
     # One more.
     "plus-restyle": _taught(augment__restyle=0.5),
     "plus-zoom": _taught(teacher__zoom=1.5),

@@ -18,6 +18,7 @@ SOURCE_IMAGES = 100  # that it learns from
 _LEAST_SCORE, _SURE = 0.02, 0.5
 _SAME = 0.5  # the IoU from which two boxes of a class are one object
 _POWER = 3  # a box head trains on a surplus of objects; its score to this power is about a chance
+_TRUST = 0.5  # in that chance, where the partner has a say: alone, the model then makes no label
 _LEAST_FOUND = 0.15  # of the source's objects; a partner that finds fewer is not worth its time
 
 
@@ -109,16 +110,16 @@ class Partner(nn.Module):
         """Its detections in padded ``images``, with their chances of being right for scores."""
         return self.calibration(self.as_own(*self._look(images, sizes)))
 
-    def join(self, found: Boxes, hints: Boxes, limit: int, trust: float = 0.5) -> Boxes:
+    def join(self, found: Boxes, hints: Boxes, limit: int) -> Boxes:
         """The best of ``found`` and of its own ``hints``. What both show is likelier.
 
-        Scores are on ``found``'s scale. Its chances count for ``trust`` times their face value,
-        since the model was trained to be sure of the target. At 1, they stay if no hint joins them.
+        Scores are on ``found``'s scale, and stay as they are for a class that COCO lacks.
         """
         alike = (found.labels[..., None] == hints.labels[:, None]) & (found.labels >= 0)[..., None]
         alike = alike & same_object(found.xyxy, hints.xyxy, _SAME)
         support, other = (alike * hints.scores[:, None]).max(dim=2)
-        chance = trust * found.scores**_POWER
+        trust = 1 - (1 - _TRUST) * self.named.amax(dim=0)
+        chance = trust[found.labels.clamp(min=0)] * found.scores**_POWER
         share = (support / (support + chance).clamp(min=1e-6))[..., None]
         xyxy = found.xyxy + share * (take(hints.xyxy, other) - found.xyxy)
         joined = Boxes(xyxy, found.labels, chance + support - chance * support)

@@ -129,7 +129,7 @@ class Recipe:
         if self.referee is not None:
             found = self.referee(self._as_imagenet(images), found)
         if self.partner is not None and batch.hints is not None:
-            found = self.partner.join(found, batch.hints, found.labels.shape[1], trust=1)
+            found = self.partner.join(found, batch.hints, found.labels.shape[1])
         return found
 
     def scored_weights(self) -> AbstractContextManager:

@@ -27,6 +27,8 @@ class Teacher(nn.Module):
         quota: The least labels, and the least unsure boxes, that a class gets, as multiples of
             its expected number: its share of the source's objects, applied to the number that the
             teacher finds. None keeps the thresholds fixed.
+        ceiling: The most labels that a class gets, as such a multiple. The rest are unsure. Without
+            it, a rare class's mistakes can breed more of them.
         floor: No label scores less, so a class that the target lacks is not made up.
         learn_boxes: Whether the student also learns the labels' coordinates.
         weight: The weight of the losses on pseudo-labels.
@@ -52,11 +54,12 @@ class Teacher(nn.Module):
         weight: float = 1.0,
         zoom: float | None = None,
         align_early: bool = True,
+        ceiling: float | None = None,
     ) -> None:
         super().__init__()
         self.start, self.threshold, self.unsure = start, threshold, unsure
         self.quota, self.floor, self.learn_boxes, self.weight = quota, floor, learn_boxes, weight
-        self.zoom, self.align_early = zoom, align_early
+        self.zoom, self.align_early, self.ceiling = zoom, align_early, ceiling
         self.register_buffer("edges", torch.linspace(-5, 5, 101).sigmoid(), persistent=False)
         self.register_buffer("above", torch.zeros(num_classes, len(self.edges)))
         self.register_buffer("prior", torch.zeros(num_classes))
@@ -86,6 +89,8 @@ class Teacher(nn.Module):
             limits[0] = self._score_for(self.quota[0]).clamp(min=self.floor).minimum(limits[0])
             if self.unsure is not None:
                 limits[1] = self._score_for(self.quota[1]).minimum(limits[1])
+        if self.ceiling is not None:
+            limits = [self._score_for(self.ceiling).maximum(limits[0]), torch.minimum(*limits)]
         sure, doubted = (
             (found.labels >= 0) & (found.scores >= limit[found.labels.clamp(min=0)])
             for limit in limits

@@ -105,10 +105,10 @@ def test_chances_rise_as_in_scikit_learns_isotonic_regression():
 
 
 def test_an_object_that_both_find_is_likelier_and_lies_between():
-    found = boxes([0, 30], [0, 0], [0.5 ** (1 / 3), 0.4])
-    hints = boxes([4, 30, 60], [0, 1, 0], [0.5, 0.3**3, 0.6**3])
-    joined = Partner(("red",), **RED_CARS).join(found, hints, 3, trust=1)
-    assert listed(joined) == [(2, 0, round(0.75 ** (1 / 3), 2)), (60, 0, 0.6), (30, 0, 0.4)]
+    found = boxes([0, 30], [0, 1], [1.0, 0.4])
+    hints = boxes([4, 30, 60], [0, 0, 0], [0.5, 0.3**3, 0.6**3])
+    joined = Partner(("red", "blue"), **RED_CARS).join(found, hints, 3)
+    assert listed(joined) == [(2, 0, round(0.75 ** (1 / 3), 2)), (60, 0, 0.6), (30, 1, 0.4)]
 
 
 @pytest.mark.parametrize("right", [True, False])

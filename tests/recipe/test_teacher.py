@@ -51,6 +51,13 @@ def test_a_quota_makes_no_unsure_boxes_if_those_are_off():
     assert with_quota(WEAK, [0] * 71 + [1] * 29, unsure=None)[10:] == [1] + [EMPTY] * 7
 
 
+def test_labels_beyond_a_classs_ceiling_are_unsure():
+    found = in_a_row([0] * 6 + [1] * 4, [0.9] * 6 + [0.98, 0.95, 0.9, 0.85])
+    source = [0] * 8 + [1] * 2
+    assert with_quota(found, source)[6:] == [1] * 4
+    assert with_quota(found, source, ceiling=1.25) == [0] * 6 + [1, 1, UNSURE, UNSURE]
+
+
 def test_no_label_scores_under_the_floor():
     assert with_quota(WEAK, [0] * 71 + [1] * 29, floor=0.45)[10:] == [UNSURE] * 5 + [EMPTY] * 3
 

@@ -6,6 +6,7 @@ teacher = dict(
     threshold=0.8,
     unsure=0.5,
     quota=(0.5, 2.0),
+    ceiling=1.25,
     learn_boxes=True,
     align_early=False,
 )
