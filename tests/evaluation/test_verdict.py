@@ -5,6 +5,7 @@ from mmillume.evaluation import Detections, Truth
 from mmillume.evaluation.confusion import confusion_matrix
 from mmillume.evaluation.observed import Observed
 from mmillume.evaluation.scores import Scored
+from mmillume.evaluation.thresholds import choose_thresholds
 from mmillume.evaluation.verdict import DID_NOT_HELP, HELPED, TOO_CLOSE, judge
 
 BOXES = np.array([[0, 0, 10, 10], [20, 0, 30, 10], [40, 0, 50, 10]])
@@ -56,3 +57,10 @@ def test_confusions_are_counted_once_and_ignore_regions_not_at_all():
     )
     counts = confusion_matrix(Scored([found], [truth], 2), 0.5)
     assert counts.tolist() == [[1, 1, 0], [0, 0, 1], [1, 1, 0]]
+
+
+def test_a_threshold_lies_midway_between_right_and_wrong_detections():
+    found = Detections([BOXES[0], BOXES[1] + 100], [0, 0], [0.905, 0.305])
+    source = Scored([found], [Truth(BOXES[:1], [0])], 2)
+    chosen = choose_thresholds(Observed(source, [], np.array([1, 0])))
+    assert chosen == pytest.approx([0.605, 0.5], abs=0.006)  # the second class was never seen
