@@ -29,7 +29,7 @@ def refusing(name: str) -> Iterator[None]:
 
 def try_a_step(model: AdaptiveDetector) -> None:
     """Learn from labels of every kind and detect, in images of odd sizes."""
-    sizes = torch.tensor([[150, 203], [139, 180]])
+    sizes = torch.tensor([[246, 299], [235, 276]])  # with more cells than DINO has queries
     divisor = model.data_preprocessor.pad_size_divisor
     images = torch.randn(2, 3, *(sizes[0] + -sizes[0] % divisor).tolist())
     xyxy = torch.tensor([[[10.0, 20, 90, 80], [100, 30, 170, 120], [20, 90, 60, 130]]])

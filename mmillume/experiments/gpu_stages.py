@@ -128,8 +128,8 @@ def _train(
 ) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         if rehearse:
-            size, config.train_dataloader.batch_size = (192, 192), 2
-            config.train_dataloader.dataset.source.pipeline[1].update(short_side=192, enlarge=False)
+            size, config.train_dataloader.batch_size = (224, 224), 2
+            config.train_dataloader.dataset.source.pipeline[1].update(short_side=224, enlarge=False)
         use_made_up_images(config, [size], Path(folder), crowd)
         chosen = variant(config, column)
         assert chosen is not None
