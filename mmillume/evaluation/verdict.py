@@ -26,9 +26,8 @@ class Verdict(NamedTuple):
 
     @property
     def winner(self) -> str:
-        """The model to use: "adapted" or "baseline"."""
-        better = self.outcome != DID_NOT_HELP and self.adapted > self.baseline
-        return "adapted" if better else "baseline"
+        """The model to use. Close calls go to "adapted", which was no worse in those measured."""
+        return "baseline" if self.outcome == DID_NOT_HELP else "adapted"
 
     def __str__(self) -> str:
         scores = (

@@ -27,7 +27,7 @@ def model(confidence, seed=0, labels=LABELS, shift=0):
         (model(0.85), HELPED, "adapted"),
         (model(0.6), DID_NOT_HELP, "baseline"),
         (model(0.71), TOO_CLOSE, "adapted"),
-        (model(0.69), TOO_CLOSE, "baseline"),
+        (model(0.69), TOO_CLOSE, "adapted"),
     ],
 )
 def test_the_outcome_follows_the_confidence(adapted, outcome, winner):

@@ -37,8 +37,7 @@ def weights(run):
 
 def test_the_folder_holds_the_winner_and_the_verdict(done, tiny_data):
     summary = json.loads((done / "summary.json").read_text())
-    scores = {name: own["label_free_score"] for name, own in summary["models"].items()}
-    assert scores[summary["exported"]] == max(scores.values())
+    assert (summary["exported"] == "baseline") == (summary["verdict"] == "did not help")
     assert summary["explanation"] in (done / "report.html").read_text()
     assert all("AP50" in own["scores"] for own in summary["models"].values())
     exported, winner = weights(done / "model.pth"), weights(done / summary["exported"])
