@@ -72,7 +72,7 @@ def claim(
     while os.path.lexists(copy) and copy not in copies:  # the user's own
         copy = copy.with_stem(f"{copy.stem}_run")
     old += [path for path in copies if path != copy or _read(path) != text or not kept]
-    aside = _move_aside(old, folder / "earlier", log_dir.name) if old else None
+    aside = move_aside(old, folder, log_dir.name) if old else None
     if not copy.exists():
         with atomic_write(copy) as partial:
             partial.write_text(text, encoding="utf-8")
@@ -81,8 +81,10 @@ def claim(
     return copy, aside
 
 
-def _move_aside(paths: list[Path], earlier: Path, time: str) -> Path:
-    earlier.mkdir(exist_ok=True)
+def move_aside(paths: list[Path], folder: Path, time: str | None = None) -> Path:
+    """Move ``paths``, in order, to a new folder in ``folder/earlier`` that is named by the time."""
+    time = time or datetime.now().strftime(_TIME)
+    (earlier := folder / "earlier").mkdir(exist_ok=True)
     aside = Path(tempfile.mkdtemp(prefix=f"{time}_", dir=earlier))
     aside.chmod(earlier.stat().st_mode)
     for path in paths:

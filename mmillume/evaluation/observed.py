@@ -34,15 +34,21 @@ def observe(
     max_images: int = TARGET_IMAGES,
 ) -> Observed:
     """Run ``detector`` on up to ``max_images`` target images, and half as many source images."""
-    with_objects = (i for i in shuffled(len(source)) if not np.all(truth_of(source, i).ignored))
-    known = list(islice(with_objects, -(-max_images // 2)))
-    classes = len(source.classes)
-    on_source = detect_in(lambda image: detector(image, source.prepare), source, known)
     return Observed(
-        Scored(on_source, [truth_of(source, index) for index in known], classes),
+        score_on_source(detector, source, -(-max_images // 2)),
         detect_in(detector, target, shuffled(len(target))[:max_images]),
-        np.bincount(source.labels[~source.ignored], minlength=classes) / len(source),
+        np.bincount(source.labels[~source.ignored], minlength=len(source.classes)) / len(source),
     )
+
+
+def score_on_source(
+    detector: "FrameDetector", source: "LabelledImages", max_images: int = TARGET_IMAGES // 2
+) -> Scored:
+    """Run ``detector`` on up to ``max_images`` source images that have objects."""
+    with_objects = (i for i in shuffled(len(source)) if not np.all(truth_of(source, i).ignored))
+    known = list(islice(with_objects, max_images))
+    found = detect_in(lambda image: detector(image, source.prepare), source, known)
+    return Scored(found, [truth_of(source, index) for index in known], len(source.classes))
 
 
 def detect_in(detect: Detect, images: "ImageFiles", indices: Sequence[int]) -> list[Detections]:

@@ -10,7 +10,7 @@ from mmengine import Config
 from mmillume.datasets.drawing import make_palette
 from mmillume.engine.checkpoints import write_checkpoint
 from mmillume.errors import UserError
-from mmillume.evaluation.observed import observe
+from mmillume.evaluation.observed import score_on_source
 from mmillume.evaluation.thresholds import choose_thresholds
 from mmillume.inference.arguments import THRESHOLD, describe_thresholds
 from mmillume.inference.deployed import changes_features, deployed_config
@@ -88,16 +88,14 @@ def write_deployed(trained: Predictor, path: Path) -> None:
 def _set_thresholds(trained: Predictor, given: Sequence[float] | None) -> str:
     """Give the model its thresholds, unless it has them or its data is gone, and say so."""
     if given is None and trained.thresholds is None:
-        source, target, _ = dataset_configs(trained.config)
+        source = dataset_configs(trained.config)[0]
         try:
             if not source:
                 raise UserError("The config names no training data.")
             labelled = DATASETS.build(source)
-            unlabelled = DATASETS.build(target) if target else labelled
             detector = Predictor(trained.path, trained.config, fast=True)  # as `detect` runs it
-            given = choose_thresholds(
-                observe(detector.sharing_features(), labelled, unlabelled)
-            ).tolist()
+            scored = score_on_source(detector.sharing_features(), labelled)
+            given = choose_thresholds(scored).tolist()
         except UserError as error:
             reason = str(error).splitlines()[0]
             return f"No thresholds are stored, so `detect` will use {THRESHOLD}. {reason}"

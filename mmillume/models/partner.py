@@ -11,6 +11,7 @@ from mmillume.errors import UserError
 from mmillume.models.calibration import Calibration
 from mmillume.models.coco_detr import COCO_CLASSES, COCO_DETR, build_detr, convert_detr
 from mmillume.models.pretrained import read_weights
+from mmillume.models.stock_hooks import no_autocast
 from mmillume.ops.boxes import EMPTY, Boxes, class_members, same_object, take
 from mmillume.ops.nms import nms
 
@@ -133,7 +134,7 @@ class Partner(nn.Module):
         shape: Any = (size * (self.side / (size[0] * size[1]).sqrt()).clamp(min=1)).round().long()
         image = F.interpolate(image, [shape[0], shape[1]], mode="bilinear")
         levels = self.detr.backbone(image.contiguous(memory_format=torch.channels_last))
-        with torch.autocast(image.device.type, enabled=False):  # bf16 would move boxes by pixels
+        with no_autocast(image):  # bf16 would move boxes by pixels
             logits, boxes = _transform(self.detr, levels[0].float())
         centre, half = boxes[..., :2], boxes[..., 2:] / 2
         xyxy = torch.cat([centre - half, centre + half], dim=2).clamp(0, 1)
@@ -144,7 +145,7 @@ class Partner(nn.Module):
         """The detections, best first, that ``queries``' two parts amount to."""
         mostly = (2 * self.found_on[:, :-1] > self.found_on[:, -1:] + 1).float()
         covers = torch.where(self.named.sum(dim=1, keepdim=True) > 0, self.named, mostly)
-        with torch.autocast(scores.device.type, enabled=False):
+        with no_autocast(scores):
             scores, index = (scores @ covers).flatten(1).topk(self.detr.num_queries)
         labels = torch.where(scores > _LEAST_SCORE, index % covers.shape[1], EMPTY)
         return self.nms(Boxes(take(xyxy, index // covers.shape[1]), labels, scores), _SAME, -1)

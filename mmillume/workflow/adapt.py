@@ -99,7 +99,7 @@ def _conclude(project: Project, say: Callable[[str], None]) -> dict:
     seen = dict(zip(paths, observe_all(list(paths.values()))))
     verdict = judge(seen["baseline"], seen["adapted"])
     winner, config = verdict.winner, project.config("adapted")
-    thresholds = choose_thresholds(seen[winner]).tolist()
+    thresholds = choose_thresholds(seen[winner].source).tolist()
     for line in export(paths[winner], project.model, force=True, thresholds=thresholds):
         say(line)
 

@@ -3,7 +3,6 @@
 import json
 import os
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from mmillume.cli import apply_options
 from mmillume.configure.config_source import assignments
 from mmillume.configure.new_config import make_config
 from mmillume.configure.options import Options
+from mmillume.engine.work_dir import move_aside
 from mmillume.errors import UserError
 from mmillume.outputs import check_folder, stamp, written_by
 from mmillume.paths import atomic_write, find_checkpoint
@@ -64,7 +64,8 @@ class Project:
         with tempfile.TemporaryDirectory() as scratch:  # a wrong key must cost no earlier run
             (trial := Path(scratch, "config.py")).write_text(text, "utf-8")
             _check_adapts(apply_options(Config.fromfile(trial), changes))
-        lines += self._move_aside([path for path in aside if path.exists()])
+        if old := [path for path in reversed(aside) if path.exists()]:  # the record goes last
+            lines.append(f"Moved the earlier files to {move_aside(old, self.folder)}")
         baseline = "# The same, with no teacher and no alignment.\n" + assignments(
             {"_base_": "./adapted.py"} | NO_ADAPTATION
         )
@@ -96,16 +97,6 @@ class Project:
         return [
             key for key in (earlier | now) if key != "about" and earlier.get(key) != now.get(key)
         ]
-
-    def _move_aside(self, paths: list[Path]) -> list[str]:
-        if not paths:
-            return []
-        (earlier := self.folder / "earlier").mkdir(exist_ok=True)
-        aside = Path(tempfile.mkdtemp(prefix=time.strftime("%Y%m%d_%H%M%S_"), dir=earlier))
-        aside.chmod(earlier.stat().st_mode)
-        for path in reversed(paths):  # the record goes last
-            path.rename(aside / path.name)
-        return [f"Moved the earlier files to {aside}"]
 
 
 def _describe(options: Options, changes: dict[str, Any]) -> dict[str, Any]:

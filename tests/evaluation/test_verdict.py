@@ -62,5 +62,5 @@ def test_confusions_are_counted_once_and_ignore_regions_not_at_all():
 def test_a_threshold_lies_midway_between_right_and_wrong_detections():
     found = Detections([BOXES[0], BOXES[1] + 100], [0, 0], [0.905, 0.305])
     source = Scored([found], [Truth(BOXES[:1], [0])], 2)
-    chosen = choose_thresholds(Observed(source, [], np.array([1, 0])))
+    chosen = choose_thresholds(source)
     assert chosen == pytest.approx([0.605, 0.5], abs=0.006)  # the second class was never seen
