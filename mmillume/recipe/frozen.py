@@ -3,7 +3,6 @@
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from mmillume.models import AdaptiveModel
@@ -65,14 +64,7 @@ class FrozenFeatures:
         """Features (N, C, h, w) that span the padded ``images``."""
         if self.once is None:
             return self._cells(images).permute(0, 3, 1, 2)
-        rows, columns = self.backbone.grid(images)
-        parts = []
-        for image, (height, width) in zip(images, (sizes + -sizes % BLOCK).tolist()):
-            cells = self.once(image[None, :, :height, :width])
-            parts.append(
-                F.pad(cells, (0, 0, 0, columns - cells.shape[2], 0, rows - cells.shape[1]))
-            )
-        return torch.cat(parts).permute(0, 3, 1, 2)
+        return self.once.cells(images, sizes, BLOCK, self.backbone.grid(images))
 
     def _whole(self, images: Tensor) -> Tensor:
         return self(images, torch.tensor(images.shape[2:]).expand(len(images), 2)).float()

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmillume import __version__
@@ -35,6 +36,17 @@ class Once:
             (self.key, _digest(image)), lambda: _bytes(self.function(image).to(self.dtype))
         )
         return torch.from_numpy(kept).view(self.dtype)
+
+    def cells(self, images: Tensor, sizes: Tensor, block: int, grid: list[int]) -> Tensor:
+        """Features (N, C, *grid) that span padded ``images``, if the function's are (1, h, w, C).
+
+        Each image is cut to its size in whole ``block``s, so that its batch does not matter.
+        """
+        parts = []
+        for image, (height, width) in zip(images, (sizes + -sizes % block).tolist()):
+            own = self(image[None, :, :height, :width])
+            parts.append(F.pad(own, (0, 0, 0, grid[1] - own.shape[2], 0, grid[0] - own.shape[1])))
+        return torch.cat(parts).permute(0, 3, 1, 2)
 
 
 def _bytes(tensor: Tensor) -> np.ndarray:

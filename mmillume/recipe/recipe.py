@@ -95,7 +95,8 @@ class Recipe:
             counts = {f"pseudo_labels/{name}": n for name, n in zip(model.classes, per_class)}
             counts["pseudo_labels"] = per_class.sum()
         elif self.referee is not None:
-            self.referee.learn(self._as_imagenet(batch.images[: batch.num_source]), batch.truth)
+            own = slice(batch.num_source)
+            self.referee.learn(self._as_imagenet(batch.images[own]), batch.sizes[own], batch.truth)
         if self.balance is not None:
             self.balance.count(batch.truth)
             weighted = batch.pseudo and self.balance(batch.pseudo)
@@ -125,9 +126,10 @@ class Recipe:
         if self.calibration is not None:
             truth = batch.truth.images(slice(-1, None))
             self.calibration.learn(found.images(slice(1)), truth, _CALIBRATION_KEPT)
-            found, images = self.calibration(found.images(slice(1, None))), images[1:]
+            found = self.calibration(found.images(slice(1, None)))
         if self.referee is not None:
-            found = self.referee(self._as_imagenet(images), found)
+            rest = slice(batch.num_source, None)
+            found = self.referee(self._as_imagenet(batch.images[rest]), batch.sizes[rest], found)
         if self.partner is not None and batch.hints is not None:
             found = self.partner.join(found, batch.hints, found.labels.shape[1])
         return found

@@ -47,6 +47,7 @@ def test_the_referee_learns_the_source_and_then_judges_the_target(
     recipe = dict(TAUGHT, teacher=dict(start=0.5, threshold=0.02), referee=dict(weights=tiny_dino))
     step, data = make_step(tiny_model(), max_steps=10, **recipe), pack_batch(make_items())
     referee, seen = step.recipe.referee, []
+    referee.once = None
     dino, referee.dino = referee.dino, lambda x, grid: seen.append(x) or dino(x, grid)
     step(data, 4)
     assert referee.sums.any(dim=1).all()

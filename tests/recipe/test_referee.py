@@ -11,6 +11,7 @@ from mmillume.recipe.referee import Referee
 
 # Three patches side by side: red, green and blue.
 IMAGE = torch.eye(3).repeat_interleave(64, dim=1)[None, :, None].expand(-1, -1, 64, -1)
+SIZES = torch.tensor([[64, 192]])
 
 
 def on_patches(patches, labels, scores=None):
@@ -23,13 +24,13 @@ def referee(tiny_dino):
     """One that sees colours, and has met class 0 in red and class 1 in green."""
     made = Referee(3, torch.device("cpu"), torch.float32, tiny_dino, temperature=0.5)
     made.dino = lambda images, grid: F.pad(F.avg_pool2d(images, 16), (0, 0, 0, 0, 0, 125))
-    made.learn(IMAGE, on_patches([0, 1, 2, 2], [0, 1, IGNORED, EMPTY]))
+    made.learn(IMAGE, SIZES, on_patches([0, 1, 2, 2], [0, 1, IGNORED, EMPTY]))
     return made
 
 
 def test_an_objects_score_moves_to_the_class_that_it_looks_like(referee):
     found = on_patches([0, 0, 1, 1, 1], [0, 1, 0, 1, EMPTY], [0.2, 0.4, 0.1, 0.1, 0.9])
-    judged, odds = referee(IMAGE, found), math.exp(2)
+    judged, odds = referee(IMAGE, SIZES, found), math.exp(2)
     red, green = 0.2 * odds / (0.2 * odds + 0.4), odds / (odds + 1)
     expected = [0.6 * red, 0.6 * (1 - red), 0.2 * (1 - green), 0.2 * green, 0]
     assert judged.scores[0].tolist() == pytest.approx(expected, abs=1e-6)
@@ -38,20 +39,32 @@ def test_an_objects_score_moves_to_the_class_that_it_looks_like(referee):
 
 def test_a_detection_without_a_rival_keeps_its_score(referee):
     found = on_patches([0, 1], [1, 1], [0.7, 0.3])
-    assert_close(referee(IMAGE, found).scores, found.scores)
+    assert_close(referee(IMAGE, SIZES, found).scores, found.scores)
 
 
 def test_a_class_that_it_has_not_met_is_not_held_back(referee):
     found = on_patches([0, 0], [0, 2], [0.2, 0.5])
-    assert_close(referee(IMAGE, found).scores, found.scores)
+    assert_close(referee(IMAGE, SIZES, found).scores, found.scores)
     referee.sums.zero_()
     found = on_patches([0, 0], [0, 1], [0.2, 0.5])
-    assert_close(referee(IMAGE, found).scores, found.scores)
+    assert_close(referee(IMAGE, SIZES, found).scores, found.scores)
 
 
 def test_no_score_passes_1(referee):
-    scores = referee(IMAGE, on_patches([0, 0], [0, 1], [0.9, 0.9])).scores
+    scores = referee(IMAGE, SIZES, on_patches([0, 0], [0, 1], [0.9, 0.9])).scores
     assert scores.sum() == pytest.approx(1)
+
+
+def test_a_cpu_describes_an_image_once_whatever_its_padding(tiny_dino):
+    made = Referee(2, torch.device("cpu"), torch.float32, tiny_dino)
+    image, truth = torch.rand(1, 3, 64, 192), on_patches([0, 2], [0, 1])
+    plain = Referee(2, torch.device("cpu"), torch.float32, tiny_dino)
+    plain.once = None
+    plain.learn(image, SIZES, truth)
+    made.learn(image, SIZES, truth)
+    made.dino = None
+    made.learn(F.pad(image, (0, 32, 0, 16)), SIZES, truth)
+    assert_close(made.sums, 2 * plain.sums)
 
 
 def test_wrong_weights_are_named(tmp_path):
