@@ -100,7 +100,9 @@ def check_trained_as(checkpoint: dict, config: Config, origin: object) -> None:
 def _plain(value: Any, copies: dict) -> Any:
     if isinstance(value, torch.Tensor):  # one copy of the weights that teacher and student share
         place = value.device, value.data_ptr(), value.dtype, value.shape, value.stride()
-        return copies.setdefault(place, value.detach().cpu())
+        if place not in copies:
+            copies[place] = value.detach().cpu()
+        return copies[place]
     if isinstance(value, (np.ndarray, np.generic)):
         return value.tolist()
     if isinstance(value, Mapping):

@@ -57,10 +57,10 @@ def run_project(options: Options, out: Path, changes: dict[str, Any], force: boo
     def say(line: str) -> None:
         print(line, flush=True)
 
-    project = Project(out)
-    project.check(options, changes, force)
+    project = Project(out, changes)
+    project.check(options, force)
     with lock_folder(out):
-        for line in project.open(options, changes):
+        for line in project.open(options):
             say(line)
         try:
             _train_both(project)

@@ -24,17 +24,20 @@ _PATHS = ("source", "target", "val", "target_labels")
 
 
 class Project:
-    """``options.json``, a config and a run's folder for each of ``MODELS``, and the results."""
+    """``options.json``, a config and a run's folder for each of ``MODELS``, and the results.
 
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.record = folder, folder / "options.json"
+    ``changes`` are applied to both configs, by dotted key.
+    """
+
+    def __init__(self, folder: Path, changes: dict[str, Any]) -> None:
+        self.folder, self.changes, self.record = folder, changes, folder / "options.json"
         self.model, self.report = folder / "model.pth", folder / "report.html"
         self.summary = folder / "summary.json"
         self.results = [self.model, self.model.with_suffix(".onnx"), self.report, self.summary]
         self.runs = [folder / name for name in MODELS]
         self.configs = [run.with_suffix(".py") for run in self.runs]
 
-    def check(self, options: Options, changes: dict[str, Any], force: bool) -> None:
+    def check(self, options: Options, force: bool) -> None:
         """Refuse a folder whose files another program wrote, or a call with other options."""
         check_folder(self.folder)
         begun = written_by(self.record, "adapt")
@@ -45,16 +48,15 @@ class Project:
             raise UserError(
                 f"{foreign[0]} is in the way, and `adapt` did not write it. Choose another --out."
             )
-        if begun and not force and (other := self._differences(options, changes)):
+        if begun and not force and (other := self._differences(options)):
             raise UserError(
                 f"{self.folder} was begun with another {other[0]}. Give the same options to "
                 "continue, another --out, or --force to start anew; the old files are then kept."
             )
 
-    def open(self, options: Options, changes: dict[str, Any]) -> list[str]:
+    def open(self, options: Options) -> list[str]:
         """Write the configs, unless this call continues an earlier one. Returns lines to print."""
-        self.changes = changes
-        if self.record.exists() and not self._differences(options, changes):
+        if self.record.exists() and not self._differences(options):
             if all(path.exists() for path in self.configs):
                 return [f"Continuing in {self.folder}."]
             aside = []
@@ -63,14 +65,14 @@ class Project:
         text, lines = make_config(options)
         with tempfile.TemporaryDirectory() as scratch:  # a wrong key must cost no earlier run
             (trial := Path(scratch, "config.py")).write_text(text, "utf-8")
-            _check_adapts(apply_options(Config.fromfile(trial), changes))
+            _check_adapts(apply_options(Config.fromfile(trial), self.changes))
         if old := [path for path in reversed(aside) if path.exists()]:  # the record goes last
             lines.append(f"Moved the earlier files to {move_aside(old, self.folder)}")
         baseline = "# The same, with no teacher and no alignment.\n" + assignments(
             {"_base_": "./adapted.py"} | NO_ADAPTATION
         )
-        record = json.dumps({"about": stamp("adapt")} | _describe(options, changes), indent=2)
-        texts = [record + "\n", _HEADER + text, _HEADER + baseline]
+        record = {"about": stamp("adapt")} | _describe(options, self.changes)
+        texts = [json.dumps(record, indent=2) + "\n", _HEADER + text, _HEADER + baseline]
         for path, content in zip([self.record, *self.configs], texts):
             with atomic_write(path) as partial:
                 partial.write_text(content, "utf-8")
@@ -92,8 +94,8 @@ class Project:
         current = self.summary.stat().st_mtime >= trained
         return json.loads(self.summary.read_bytes()) if current else None
 
-    def _differences(self, options: Options, changes: dict[str, Any]) -> list[str]:
-        earlier, now = json.loads(self.record.read_bytes()), _describe(options, changes)
+    def _differences(self, options: Options) -> list[str]:
+        earlier, now = json.loads(self.record.read_bytes()), _describe(options, self.changes)
         return [
             key for key in (earlier | now) if key != "about" and earlier.get(key) != now.get(key)
         ]

@@ -49,13 +49,9 @@ def test_the_folder_holds_the_winner_and_the_verdict(done, tiny_data):
 
 
 def test_sharing_the_burn_in_gives_the_baseline_that_its_config_trains(done, on_cpu, tmp_path):
-    project = Project(done)
-    project.changes = {
-        key: value
-        for key, value in json.loads(project.record.read_text()).items()
-        if key != "about" and not key.startswith("--")
-    }
-    config = project.config("baseline")
+    given = json.loads((done / "options.json").read_text())
+    changes = {k: v for k, v in given.items() if k != "about" and not k.startswith("--")}
+    config = Project(done, changes).config("baseline")
     config.work_dir = str(tmp_path)
     on_cpu(config, "train")
     assert not (done / "baseline/iter_2.pth").exists()
