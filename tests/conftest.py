@@ -94,6 +94,7 @@ def tiny_config():
     shipped = Config.fromfile(CONFIGS / "recipes/illume-plus_r18.py").to_dict()
     # It starts from random weights, which the rates for a pretrained trunk would hardly move.
     shipped |= Config.fromfile(CONFIGS / "_base_/schedules/short.py").to_dict()
+    shipped |= Config.fromfile(CONFIGS / "_base_/recipes/plus.py").to_dict()  # every ingredient
     del shipped["referee"]
 
     def make(overrides=None):

@@ -43,6 +43,7 @@ VARIANTS = {
     "plus-no-ceiling": _taught(teacher__ceiling=None),
     "plus-no-box-labels": _taught(teacher__learn_boxes=False),
     # One more.
+    "plus-own-box-labels": _taught(teacher__learn_boxes=True),
     "plus-restyle": _taught(augment__restyle=0.5),
     "plus-zoom": _taught(teacher__zoom=1.5),
     "plus-referee": Variant({"referee": {}}),

@@ -107,7 +107,7 @@ class Recipe:
             losses = model.batch_loss(batch)
         if self.teacher is not None:
             for name in [name for name in losses if name.startswith(PSEUDO) and "loss" in name]:
-                if is_box_loss(name) and not self.teacher.learn_boxes:
+                if is_box_loss(name) and not self.teacher.teaches_boxes(batch.hints is not None):
                     del losses[name]
                 else:
                     losses[name] = self.teacher.weight * losses[name]

@@ -1,5 +1,7 @@
 """Turning a teacher's detections on target images into labels for the student."""
 
+from typing import Literal
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -30,7 +32,8 @@ class Teacher(nn.Module):
         ceiling: The most labels that a class gets, as such a multiple. The rest are unsure. Without
             it, a rare class's mistakes can breed more of them.
         floor: No label scores less, so a class that the target lacks is not made up.
-        learn_boxes: Whether the student also learns the labels' coordinates.
+        learn_boxes: Whether the student also learns the labels' coordinates. "partner": only where
+            one has a part in them. A teacher's own would hand on its bias, which then grows.
         weight: The weight of the losses on pseudo-labels.
         zoom: Small objects are also looked for in the image enlarged by this factor, if the model
             has anchors for any.
@@ -50,7 +53,7 @@ class Teacher(nn.Module):
         unsure: float | None = None,
         quota: tuple[float, float] | None = None,
         floor: float = 0.1,
-        learn_boxes: bool = False,
+        learn_boxes: bool | Literal["partner"] = False,
         weight: float = 1.0,
         zoom: float | None = None,
         align_early: bool = True,
@@ -63,6 +66,10 @@ class Teacher(nn.Module):
         self.register_buffer("edges", torch.linspace(-5, 5, 101).sigmoid(), persistent=False)
         self.register_buffer("above", torch.zeros(num_classes, len(self.edges)))
         self.register_buffer("prior", torch.zeros(num_classes))
+
+    def teaches_boxes(self, partnered: bool) -> bool:
+        """Whether the labels' coordinates are learnt, given whether a partner helped with them."""
+        return partnered if self.learn_boxes == "partner" else bool(self.learn_boxes)
 
     def look(self, model: AdaptiveDetector, images: Tensor, sizes: Tensor) -> Boxes:
         """What ``model`` detects in ``images``, with a closer look for small objects."""

@@ -119,10 +119,10 @@ def test_it_teaches_and_detects_only_if_it_is_right_on_the_source(
     data = pack_batch(make_items([(100, 100)] * 4))
     data["truth"] = Boxes(*(x.repeat_interleave(2, 0) for x in boxes([0 if right else 80], [0])))
     model = tiny_model(partner=RED_CARS)
-    step = make_step(model, lr=0, average={}, teacher=dict(start=0.4, threshold=0.8))
+    step = make_step(model, lr=0, average={}, teacher=dict(start=0.4, learn_boxes="partner"))
     for number in range(5):
         logged = dict(zip(*step(data, number)))
-    assert logged["pseudo_labels/red"] == right
+    assert logged["pseudo_labels/red"] == ("pseudo_loss_bbox" in logged) == right
     assert (model.eval().infer(torch.zeros(1, 3, 128, 128), SIZES).scores.max() > 0.8) == right
     assert len(sees_a_car_a_bus_and_a_dog) == (5 if right else 2)  # once an image
 
