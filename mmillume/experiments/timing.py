@@ -150,19 +150,27 @@ def _time_steps_alone(
             clock.mark()
         return statistics.median(clock.milliseconds()[skipped:])
 
+    def first_sight(which: slice, usual: float, count: int) -> float:
+        """The time to fill the cache for ``count`` images like those of a batch's ``which``."""
+        unseen = [{**data, "pixels": data["pixels"].clone()} for data in batches[:steps]]
+        for data in unseen:
+            data["pixels"][which] ^= 1
+        if not (drawn := len(unseen[0]["sizes"][which])):
+            return 0
+        return max(0, median(unseen, len(unseen), 0) - usual) * min(count / drawn, schedule)
+
+    labelled = len(batches[0]["truth"].labels)
+    source, target, target_labels = runner.train_dataloader.dataset.lengths
     late = early = median(batches, steps, warm_up)
-    # Other pixels, so that nothing that was kept for an image is found.
-    unseen = [{**data, "pixels": data["pixels"] ^ 1} for data in batches[:steps]]
-    new_image = max(0, median(unseen, len(unseen), 0) - late) / len(batches[0]["sizes"])
+    filling = first_sight(slice(labelled, None), late, target)
     if burn_in:
         runner.recipe.teacher.start = burn_in
-        early = median(batches, steps, warm_up)
-    images = min(len(runner.train_dataloader.dataset), schedule * len(batches[0]["sizes"]))
-    whole = schedule * (burn_in * early + (1 - burn_in) * late) + images * new_image
+        early = median(batches, steps, max(warm_up, len(batches)))
+    filling += first_sight(slice(labelled), early, source + target_labels)
+    whole = schedule * (burn_in * early + (1 - burn_in) * late) + filling
     return {
         "alone_ms": late,
         "burn_in_ms": early,
-        "new_image_ms": new_image,
         "schedule_min": whole / 60_000,
         "parts": step.parts,
         "fast_path": step.describe(),
