@@ -23,6 +23,13 @@ def has_native_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and RECENT_TORCH and torch.cpu._is_avx512_bf16_supported()
 
 
+def autocasts(device: torch.device) -> bool:
+    """Whether work on ``device`` is within an autocast block. Ours on a CPU need a recent torch."""
+    if device.type == "cuda":
+        return torch.is_autocast_enabled()
+    return RECENT_TORCH and torch.is_autocast_enabled("cpu")
+
+
 def breaks_channels_last(model: nn.Module) -> bool:
     """Whether it has a thin, strided 1×1 convolution, whose gradient overruns oneDNN's memory."""
     return any(

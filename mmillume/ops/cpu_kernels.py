@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from mmillume.compat.old_torch import RECENT_TORCH
+from mmillume.compat.old_torch import autocasts
 
 
 class _OneDNNLinear(TorchFunctionMode):
@@ -19,9 +19,8 @@ class _OneDNNLinear(TorchFunctionMode):
     ) -> Any:
         if func is F.linear and len(args) == 3 and args[1].dtype == args[0].dtype == torch.float32:
             rows, weight, bias = args
-            casts = RECENT_TORCH and torch.is_autocast_enabled("cpu")
             if (
-                not casts
+                not autocasts(rows.device)
                 and rows.numel()
                 and rows.dim() > 1
                 and torch.backends.mkldnn.is_available()

@@ -17,7 +17,7 @@ _CPU_CHUNK = 256  # a CPU lists the pixels of this many boxes at a time, to stay
 _FAR_OUTSIDE = -1e6
 
 
-def roi_align(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: int) -> Tensor:
+def roi_align(features: Tensor, xyxy: Tensor, stride: float, size: int, samples: int) -> Tensor:
     """Pool boxes (N, R, 4), which lie within the map, from ``features`` (N, C, H, W).
 
     Returns (N * R, C, size, size). ``samples`` is the sampling ratio; 0 adapts it to the box.
@@ -102,7 +102,7 @@ def _gather(
     levels: Sequence[Tensor],
     xyxy: Tensor,
     level: Tensor,
-    strides: Sequence[int],
+    strides: Sequence[float],
     size: int,
     samples: int,
 ) -> Tensor:
@@ -139,7 +139,9 @@ def _gather(
     return pooled.index_select(0, order.argsort()).permute(0, 3, 1, 2)
 
 
-def _sample_points(features: Tensor, xyxy: Tensor, stride: int, size: int, samples: int) -> Tensor:
+def _sample_points(
+    features: Tensor, xyxy: Tensor, stride: float, size: int, samples: int
+) -> Tensor:
     image = torch.arange(len(xyxy), device=xyxy.device, dtype=xyxy.dtype)[:, None, None]
     rois = torch.cat([image.expand(-1, xyxy.shape[1], 1), xyxy], dim=2).flatten(0, 1)
     planar = features.to(xyxy.dtype, memory_format=torch.contiguous_format)

@@ -5,6 +5,7 @@ import torch
 from mmengine.dataset import pseudo_collate
 from torch.testing import assert_close
 
+from mmillume.compat.old_torch import has_native_bf16
 from mmillume.models.base_detector import is_box_loss
 from mmillume.models.batch import Batch
 from mmillume.models.families import Frames
@@ -42,6 +43,23 @@ def test_losses_equal_the_stock_detectors(name, stock_model, adapted_model, make
         wanted = scalars(stock(**data, mode="loss"))
     assert len(wanted) > 1
     assert_close(found, wanted, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.skipif(not has_native_bf16(torch.device("cpu")), reason="needs a CPU with bf16")
+@pytest.mark.parametrize("name", ["detr", "dino"])
+def test_a_transformer_uses_bf16_only_where_it_holds_no_place(name, adapted_model):
+    model, rounded = adapted_model(name).train(), set()
+    for key, layer in model.detector.named_modules():
+        if isinstance(layer, torch.nn.Linear):
+            layer.register_forward_hook(
+                lambda _, x, out, key=key: rounded.add(key) if out.dtype != torch.float32 else None
+            )
+    gradients(model, OBJECTS, [1, 2])
+    assert not rounded
+    with torch.autocast("cpu", torch.bfloat16):
+        model.eval().detect(torch.randn(1, 3, 64, 96), torch.tensor([[64, 96]]))
+    assert {key.split(".layers.")[0] for key in rounded} == {"encoder", "decoder"}
+    assert all(".ffn." in key for key in rounded)
 
 
 @pytest.mark.parametrize("mark", [UNSURE, IGNORED])

@@ -1,13 +1,15 @@
 """DETR, Deformable DETR, DINO and their kin: a transformer whose queries are matched to objects.
 
-The transformer runs in float32, as bf16 holds a box's place to only 1/256 of the image.
+The transformer runs in float32, as bf16 holds a box's place to only 1/256 of the image. Its
+feed-forward layers, which are most of its work and hold no place, may use bf16.
 """
 
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
+from mmcv.cnn.bricks.transformer import FFN
 from mmdet.models.dense_heads import DeformableDETRHead
 from mmdet.models.detectors import DetectionTransformer
 from mmdet.structures import DetDataSample
@@ -15,6 +17,7 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from mmengine.structures import InstanceData
 from torch import Tensor
 
+from mmillume.compat.old_torch import autocasts
 from mmillume.models.batch import from_instances
 from mmillume.models.class_rows import Rows
 from mmillume.models.families.base import Family, Frames
@@ -39,7 +42,7 @@ class QueryBased(Family):
     ) -> tuple[list[Losses], Boxes | None]:
         sets, outputs, done = [], [], 0
         with (
-            no_autocast(levels[0]),
+            self._precision(levels[0]),
             self.head.register_forward_hook(lambda _, inputs, output: outputs.append(output)),
         ):
             for span, truth in spans(truths):  # apart, as a denoising decoder reads the labels
@@ -59,10 +62,18 @@ class QueryBased(Family):
 
     def detect(self, levels: Levels, frames: Frames) -> Boxes:
         samples = frames.samples()
-        with no_autocast(levels[0]):
+        with self._precision(levels[0]):
             inputs = self._transform(levels, slice(None), samples)
             found = self.head.predict(**inputs, batch_data_samples=samples, rescale=False)
         return from_instances(found)
+
+    @contextmanager
+    def _precision(self, like: Tensor) -> Iterator[None]:
+        parts = (self.detector.encoder, self.detector.decoder) if autocasts(like.device) else ()
+        with ExitStack() as hooks, no_autocast(like):
+            for layer in {m for part in parts for m in part.modules() if isinstance(m, FFN)}:
+                hooks.enter_context(wrapped(layer.layers, "forward", _in_bf16))
+            yield
 
     def _transform(self, levels: Levels, span: slice, samples: list[DetDataSample]) -> dict:
         features = [level[span].float().contiguous() for level in levels]
@@ -76,6 +87,11 @@ class QueryBased(Family):
             if hasattr(self.head, "_get_dn_targets_single"):
                 hooks.enter_context(wrapped(self.head, "_get_dn_targets_single", _noised_targets))
             return scalars(self.head.loss(**inputs, batch_data_samples=samples))
+
+
+def _in_bf16(forward: Callable[[Tensor], Tensor], tokens: Tensor) -> Tensor:
+    with torch.autocast(tokens.device.type, torch.bfloat16):
+        return forward(tokens).float()
 
 
 def _matched_targets(
