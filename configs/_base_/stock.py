@@ -1,5 +1,5 @@
 # ILLUME++ around a stock MMDetection model. `new_config --model` adds the model and its rate.
-_base_ = ["./datasets/folders.py", "./recipes/default.py", "./runtime.py"]
+_base_ = ["./datasets/folders.py", "./recipes/plus.py", "./runtime.py"]
 
 model = dict(
     type="UDAStockDetector",
@@ -8,6 +8,7 @@ model = dict(
     domain_weight=1.0,
     reversal=dict(strength=0.1),
 )
+teacher = dict(zoom=None, align_early=False)  # stock models enlarge their images already
 
 train_cfg = dict(type="UDATrainLoop", max_iters=2000)
 optim_wrapper = dict(

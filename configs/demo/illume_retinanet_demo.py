@@ -46,6 +46,5 @@ model = dict(
     train_norm=True,
     speed=_base_.model.speed,
 )
-teacher = dict(
-    quota=(0.5, 2.0), learn_boxes=True, align_early=False
-)  # as new_config --model has it
+# As new_config --model has it.
+teacher = dict(quota=(0.5, 2.0), learn_boxes=True, align_early=False)

@@ -6,4 +6,5 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 
+teacher = dict(align_early=False)
 referee = dict(weights="facebook/dinov2-small")

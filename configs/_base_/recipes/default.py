@@ -1,4 +1,4 @@
-# ILLUME++ as the default and stock detectors use it. docs/recipes.md describes each setting.
+# ILLUME++ as the models on DINOv2 use it. docs/recipes.md describes each setting.
 augment = dict(flip=0.5, scale=(0.7, 1.4), colour=0.4, blur=0.3, mask=0.3)
 average = dict(span=0.1)
 teacher = dict(
