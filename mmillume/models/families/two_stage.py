@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mmillume.errors import UserError
 from mmillume.models.families.base import Family, Frames
-from mmillume.models.heads.common import Levels, Losses
+from mmillume.models.heads.common import Levels, Losses, plain_roi_align
 from mmillume.models.heads.stock import StockRoIStage, StockRPNStage, freeze_masks
 from mmillume.models.stock_hooks import wrapped
 from mmillume.ops.boxes import Boxes
@@ -60,10 +60,8 @@ class TwoStage(Family):
     def _gathering(self) -> Iterator[None]:
         """Within the block, a CPU pools with our RoIAlign, which is several times as fast."""
         with ExitStack() as hooks:
-            for layer in self.detector.roi_head.modules():
-                plain = type(layer) is RoIAlign and layer.aligned and layer.pool_mode == "avg"
-                if plain and len(set(layer.output_size)) == 1:
-                    hooks.enter_context(wrapped(layer, "forward", partial(_pool, layer)))
+            for layer in filter(plain_roi_align, self.detector.roi_head.modules()):
+                hooks.enter_context(wrapped(layer, "forward", partial(_pool, layer)))
             yield
 
     def _propose(

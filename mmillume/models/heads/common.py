@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from mmcv.ops import RoIAlign
 from mmdet.models.losses import CrossEntropyLoss, L1Loss, SmoothL1Loss
 from mmdet.models.task_modules import (
     BboxOverlaps2D,
@@ -51,6 +52,15 @@ def plain_nms(settings: dict | None) -> bool:
         return True
     return dict(settings["nms"]).keys() <= {"type", "iou_threshold"} and (
         settings["nms"].get("type", "nms") == "nms"
+    )
+
+
+def plain_roi_align(layer: Any) -> bool:
+    """Whether ``layer`` pools as our ``roi_align`` does."""
+    return (
+        type(layer) is RoIAlign
+        and (layer.aligned, layer.pool_mode) == (True, "avg")
+        and len(set(layer.output_size)) == 1
     )
 
 

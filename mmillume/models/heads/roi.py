@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from mmcv.ops import RoIAlign
 from mmdet.models.roi_heads import BBoxHead, SingleRoIExtractor, StandardRoIHead
 from mmdet.registry import MODELS
 from torch import Tensor
@@ -33,9 +32,7 @@ class BatchedRoIHead(StandardRoIHead):
             self.bbox_assigner,
             self.bbox_sampler,
             bbox_roi_extractor=type(self.bbox_roi_extractor) is SingleRoIExtractor
-            and type(layer) is RoIAlign
-            and (layer.aligned, layer.pool_mode) == (True, "avg")
-            and len(set(layer.output_size)) == 1,
+            and common.plain_roi_align(layer),
             bbox_head=type(head).loss is BBoxHead.loss
             and head.with_reg
             and not getattr(head.loss_cls, "use_sigmoid", False),
