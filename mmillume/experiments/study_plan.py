@@ -1,6 +1,6 @@
 """The variants behind docs/results.md."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 MODELS = ("small", "base", "r18", "r50-fpn", "vgg16")
 STOCK_HEADS = {"model.rpn_head.type": "RPNHead", "model.roi_head.type": "StandardRoIHead"}
@@ -14,6 +14,7 @@ class Variant(NamedTuple):
     adapts: bool = True  # if not, it is that config's fair baseline
     oracle: bool = False  # trains on the target's labels in place of the source's
     after_burn_in: bool = False  # nothing differs before the teacher starts
+    labels: Literal["random", "selected"] | None = None  # how a few labelled target images are got
 
 
 def _attention(*blocks: bool) -> dict[str, bool]:
@@ -47,6 +48,11 @@ VARIANTS = {
     "plus-restyle": _taught(augment__restyle=0.5),
     "plus-zoom": _taught(teacher__zoom=1.5),
     "plus-referee": Variant({"referee": {}}),
+    # With the labels of a few target images.
+    "plus-random-labels": Variant(after_burn_in=True, labels="random"),
+    "fair-random-labels": Variant(adapts=False, after_burn_in=True, labels="random"),
+    "plus-selected-labels": Variant(after_burn_in=True, labels="selected"),
+    "fair-selected-labels": Variant(adapts=False, after_burn_in=True, labels="selected"),
     # The paper's method and its ablations.
     "source-only": Variant(recipe="plain"),
     "illume": Variant(recipe="illume"),

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 
 import cv2
@@ -21,6 +22,7 @@ from mmillume.inference.predictor import Predictor, dataset_configs, has_labels
 from mmillume.outputs import check_folder
 
 _SAME_SCENE = 0.95  # the correlation of two thumbnails
+_MAX_IMAGES = 2000
 
 
 def select(
@@ -28,7 +30,7 @@ def select(
     out: str | Path,
     count: int = 20,
     format: str = "coco",
-    max_images: int = 2000,
+    max_images: int = _MAX_IMAGES,
     device: str | None = None,
 ) -> Path:
     """Write ``count`` of the run's target images to ``out``, with its boxes. Returns the labels.
@@ -40,6 +42,19 @@ def select(
     if taken := [out / name for name in FORMATS[format] if (out / name).exists()]:
         raise UserError(f"{taken[0]} exists, and may hold your corrections. Choose another --out.")
     model = Predictor(run / "adapted" if (run / "adapted").is_dir() else run, None, device, True)
+    chosen = most_doubted(model, count, max_images)
+    writer = DatasetWriter(out, format, model.classes)
+    for path, found in chosen.items():
+        boxes, labels, scores = map(np.asarray, found)
+        sure = scores >= THRESHOLD
+        writer.add(os.path.basename(path), path, boxes[sure], labels[sure], scores[sure])
+    return writer.close()
+
+
+def most_doubted(
+    model: Predictor, count: int, max_images: int = _MAX_IMAGES
+) -> dict[str, Detections]:
+    """The paths of the ``count`` target images to label, with the model's detections in them."""
     target = open_domains(model, labels=False)[1].dataset
     pool = _candidates(model, target)[: max(count, max_images)]
     if len(pool) < count:
@@ -48,12 +63,8 @@ def select(
         )
     found = detect_in(model.sharing_features(), target, pool)
     ranked = np.argsort(-doubt(found, len(model.classes)), kind="stable")
-    writer = DatasetWriter(out, format, model.classes)
-    for place, _ in zip(_varied(target, pool, ranked), range(count)):
-        boxes, labels, scores = map(np.asarray, found[place])
-        sure, path = scores >= THRESHOLD, target.path(pool[place])
-        writer.add(os.path.basename(path), path, boxes[sure], labels[sure], scores[sure])
-    return writer.close()
+    places = islice(_varied(target, pool, ranked), count)
+    return {target.path(pool[place]): found[place] for place in places}
 
 
 def doubt(found: Sequence[Detections], num_classes: int) -> np.ndarray:

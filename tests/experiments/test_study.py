@@ -7,11 +7,13 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from pycocotools.coco import COCO
 
 from mmillume.errors import UserError
-from mmillume.experiments import study
+from mmillume.experiments import few_labels, study
 from mmillume.experiments.study_plan import VARIANTS
 from mmillume.experiments.study_table import tabulate
+from mmillume.workflow.selection import select
 
 
 @pytest.fixture
@@ -27,6 +29,8 @@ def data(tiny_data, tmp_path):
 def test_only_the_oracle_names_the_targets_labels(data, tmp_path):
     for job in study.plan(data, tmp_path, "small", ["one"], VARIANTS, [0], {}):
         assert ("target_oracle" in repr(job.config().to_dict())) == (job.name == "oracle")
+        given = job.config().train_dataloader.dataset.get("target_labels")
+        assert bool(given) == job.name.endswith(("-random-labels", "-selected-labels"))
 
 
 def test_jobs_are_done_once_and_share_their_burn_in(data, tmp_path, shrink_default, monkeypatch):
@@ -49,6 +53,26 @@ def test_jobs_are_done_once_and_share_their_burn_in(data, tmp_path, shrink_defau
             "iter_3.pth",
         ]
         assert 0 <= json.loads(job.score_file.read_text())["AP50"] <= 100
+
+
+def test_a_few_labels_are_the_oracles_for_the_images_chosen(
+    data, tmp_path, shrink_default, monkeypatch
+):
+    monkeypatch.setattr(study, "worker_pool", ThreadPoolExecutor)
+    monkeypatch.setattr(few_labels, "COUNT", 2)
+    options = shrink_default | {"train_cfg.max_iters": 3}
+    names = ["fair-random-labels", "plus-selected-labels"]
+    jobs = study.plan(data, tmp_path, "small", ["one"], names, [0], options)
+    study.run_all(jobs)
+    oracle = COCO(data / "one" / "target_oracle.json")
+    for job in jobs:
+        given = COCO(job.labels_file)
+        assert len(given.imgs) == 2 and job.score_file.exists()
+        assert sorted(given.anns) == sorted(oracle.getAnnIds(imgIds=list(given.imgs)))
+    selected = COCO(select(jobs[1].selector().folder, tmp_path / "selected", 2))
+    assert {image["file_name"] for image in given.imgs.values()} == {
+        image["file_name"] for image in selected.imgs.values()
+    }
 
 
 def test_killing_the_study_ends_its_workers():
