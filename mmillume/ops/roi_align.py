@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -125,18 +126,36 @@ def _gather(
         weights = row_weights[:, :, None, :, None] * column_weights[:, None, :, None, :]
         index = y[:, :, None, :, None] + x[:, None, :, None, :]
         used = weights.flatten().nonzero()[:, 0]
-        counts = weights.flatten(3).count_nonzero(dim=3).flatten()
+        counts = weights.flatten(3).count_nonzero(dim=3).flatten(1)
         bags.append((index.take(used), weights.take(used), counts))
     index, weights, counts = map(torch.cat, zip(*bags))
+    # Back to the boxes' own order. The lists are far smaller than what is pooled from them.
+    entries = torch.repeat_interleave(order, counts.sum(dim=1)).argsort(stable=True)
+    counts = counts[order.argsort()].flatten()
     pooled = F.embedding_bag(
-        index,
+        index[entries],
         table.flatten(0, 1).to(weights.dtype),  # in bf16, the gradient's sums would be too coarse
         counts.cumsum(0) - counts,
         mode="sum",
-        per_sample_weights=weights,
+        per_sample_weights=weights[entries],
     )
-    pooled = pooled.view(-1, size, size, table.shape[2]).to(table.dtype)
-    return pooled.index_select(0, order.argsort()).permute(0, 3, 1, 2)
+    pooled = pooled.view(-1, size * size, table.shape[2]).to(table.dtype)
+    return _Transposed.apply(pooled).unflatten(2, (size, size))
+
+
+class _Transposed(torch.autograd.Function):
+    """``x.mT.contiguous()`` for (R, A, B). A CPU's channel shuffle does it six times as fast."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        count, rows, columns = x.shape
+        channels_last = x.reshape(1, count, 1, rows * columns).permute(0, 3, 1, 2)
+        shuffled = F.channel_shuffle(channels_last, rows)
+        return shuffled.permute(0, 2, 3, 1).reshape(count, columns, rows)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        return _Transposed.forward(ctx, gradient)
 
 
 def _sample_points(

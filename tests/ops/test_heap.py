@@ -12,7 +12,7 @@ from mmillume.ops.heap import keep_freed_memory
 assert sys.argv[1] == "False" or keep_freed_memory()
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-    blocks = [b"x" * 2**20 for _ in range(128)]
+    blocks = [b"x" * 2**20 for _ in range(64)] + [b"x" * 2**26]
     del blocks
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
