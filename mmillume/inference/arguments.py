@@ -4,6 +4,7 @@ import argparse
 from collections.abc import Iterable, Sequence
 
 THRESHOLD = 0.5  # the score from which a detection is drawn, by default
+TILING = {"auto": None, "on": True, "off": False}
 
 
 def add_threshold(parser: argparse.ArgumentParser) -> None:
@@ -45,10 +46,9 @@ def score(text: str) -> float:
 
 
 def tile(text: str) -> bool | float | None:
-    choices = {"auto": None, "on": True, "off": False}
-    if text not in choices and not 0 < float(text) <= 8:
+    if text not in TILING and not 0 < float(text) <= 8:
         raise argparse.ArgumentTypeError(f"a scale is above 0 and at most 8, not {text}")
-    return choices[text] if text in choices else float(text)
+    return TILING[text] if text in TILING else float(text)
 
 
 def count(text: str) -> int:

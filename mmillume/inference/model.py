@@ -14,7 +14,7 @@ from mmillume.datasets.images import read_image, to_bgr
 from mmillume.datasets.resize import Resize
 from mmillume.errors import UserError
 from mmillume.evaluation import Detections
-from mmillume.inference.arguments import THRESHOLD
+from mmillume.inference.arguments import THRESHOLD, TILING
 from mmillume.inference.frames import FrameDetector
 from mmillume.inference.scale import ScaleChooser, learnt_scale
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 Source: TypeAlias = str | os.PathLike | np.ndarray | Image.Image
 Threshold: TypeAlias = float | Mapping[str, float] | None
-Tile: TypeAlias = bool | float | None
+Tile: TypeAlias = bool | float | str | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +62,8 @@ class Model:
         stored = detector.thresholds or [THRESHOLD] * len(self.classes)
         self.thresholds = dict(zip(self.classes, stored))
         self.thresholds = self._thresholds(threshold)
-        self.tile = learnt_scale(detector) if tile is True else tile
+        choice: Any = TILING.get(tile, tile) if isinstance(tile, str) else tile
+        self.tile = learnt_scale(detector) if choice is True else choice
         if self.tile not in (None, False):
             Resize(tile=self.tile)  # checks it
         self._choose_scale = ScaleChooser(detector)
@@ -130,8 +131,8 @@ def load(
 
     Args:
         threshold: The least score, for all classes or by name. By default, those of the export.
-        tile: False takes images whole; True cuts them into windows at the scale that the model
-            learnt, and a number at that scale. By default, each image's content decides.
+        tile: False or "off" takes images whole; True or "on" cuts them into windows at the scale
+            that the model learnt, and a number at that scale. By default, each image decides.
         device: By default, a GPU if there is one. An ONNX model runs on the CPU.
         config: The config that it was trained with, if it has modules of your own.
         float32: Keep a CPU from using bf16, which is faster and rounds differently.

@@ -41,6 +41,8 @@ def test_a_wider_view_is_cut_up_and_a_sharper_one_is_shrunk():
     assert [(len(result), result.tile) for result in found] == [(200, 1), (2, None)]
     assert sorted(found[1].boxes.tolist()) == [[150, 100, 350, 300], [700, 600, 900, 800]]
     assert len(Model(Squares(), None, False)(wider)) == 0
+    counts = [len(Model(Squares(), None, word)(wider)) for word in ("auto", "on", "off")]
+    assert counts == [200, 200, 0] and Model(Squares(), None, "on")(sharper).tile == 1
 
 
 def test_every_kind_of_image_gives_the_same_result(exported, tiny_data):
