@@ -46,7 +46,7 @@ VARIANTS = {
     # One more.
     "plus-own-box-labels": _taught(teacher__learn_boxes=True),
     "plus-restyle": _taught(augment__restyle=0.5),
-    "plus-zoom": _taught(teacher__zoom=1.4),
+    "plus-zoom": _taught(teacher__zoom=1.5),
     "plus-referee": Variant({"referee": {}}),
     # With the labels of a few target images.
     "plus-random-labels": Variant(after_burn_in=True, labels="random"),

@@ -55,6 +55,11 @@ class AdaptiveDetector(AdaptiveModel, BaseDetector):
         raise NotImplementedError
 
     @property
+    def nms_iou(self) -> float:
+        """The overlap from which two detections of a class are one, even if no NMS is run."""
+        return (self.test_settings.get("nms") or {}).get("iou_threshold", 0.7)
+
+    @property
     def score_threshold(self) -> float:
         """The least score of a detection."""
         return self.test_settings.get("score_thr", 0.0)

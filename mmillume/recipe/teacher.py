@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmillume.models import AdaptiveDetector
-from mmillume.ops.boxes import EMPTY, UNSURE, Boxes, class_members, same_object
+from mmillume.ops.boxes import EMPTY, UNSURE, Boxes, area, class_members, same_object
 from mmillume.ops.graphs import shapes_may_vary
+from mmillume.ops.nms import nms
 
 _MEMORY = 30  # steps that the histogram of scores remembers
 _MOST = 500  # detections an image; what follows compares each with each
@@ -34,8 +35,8 @@ class Teacher(nn.Module):
         learn_boxes: Whether the student also learns the labels' coordinates. "partner": only where
             one has a part in them. A teacher's own would hand on its bias, which then grows.
         weight: The weight of the losses on pseudo-labels.
-        zoom: The teacher sees images enlarged by this factor, if the model has anchors for small
-            objects. Keep it within ``augment.scale``, so that it knows the large ones too.
+        zoom: Small objects are also looked for in the image enlarged by this factor, if the model
+            has anchors for any.
         align_early: Whether the domains are aligned during the burn-in too. If not, that reads no
             target image, and is the same as the baseline's.
     """
@@ -71,15 +72,19 @@ class Teacher(nn.Module):
         return partnered if self.learn_boxes == "partner" else bool(self.learn_boxes)
 
     def look(self, model: AdaptiveDetector, images: Tensor, sizes: Tensor) -> Boxes:
-        """What ``model`` detects in ``images``, enlarged if some objects are small."""
-        zoom = self.zoom if model.smallest_anchor < _SMALL * model.finest_stride else None
-        if zoom is not None:
-            images = F.interpolate(images, scale_factor=zoom, mode="bilinear")
-            divisor = model.data_preprocessor.pad_size_divisor
-            images = F.pad(images, (0, -images.shape[3] % divisor, 0, -images.shape[2] % divisor))
-            sizes = (sizes * zoom).long()
+        """What ``model`` detects in ``images``, with a closer look for small objects."""
         found = model.detect(images, sizes, not shapes_may_vary(images)).first(_MOST)
-        return found._replace(xyxy=found.xyxy / (zoom or 1))
+        small = _SMALL * model.finest_stride
+        if self.zoom is None or model.smallest_anchor >= small:
+            return found
+        images = F.interpolate(images, scale_factor=self.zoom, mode="bilinear")
+        divisor = model.data_preprocessor.pad_size_divisor
+        images = F.pad(images, (0, -images.shape[3] % divisor, 0, -images.shape[2] % divisor))
+        xyxy, labels, scores = model.detect(images, (sizes * self.zoom).long()).first(_MOST)
+        xyxy = xyxy / self.zoom
+        close = Boxes(xyxy, torch.where(area(xyxy) < small**2, labels, EMPTY), scores)
+        both = Boxes(*(torch.cat(fields, dim=1) for fields in zip(found, close)))
+        return nms(both, model.nms_iou, -1)
 
     def forward(self, found: Boxes, truth: Boxes) -> tuple[Boxes, Tensor]:
         """Labels made of the detections ``found``, and their number an image for each class."""

@@ -72,10 +72,8 @@ def test_a_quota_does_not_claim_the_objects_of_another_class():
     assert with_quota(found, [0] * 71 + [1] * 29)[10:12] == [EMPTY, 1]
 
 
-@pytest.mark.parametrize(
-    ("scales", "size", "count"), [([1, 4], [96, 144], 3), ([4, 8], [64, 96], 2)]
-)
-def test_the_closer_look_puts_small_objects_on_their_pixels(tiny_model, scales, size, count):
+@pytest.mark.parametrize(("scales", "passes"), [([1, 4], 2), ([4, 8], 1)])
+def test_the_closer_look_puts_small_objects_on_their_pixels(tiny_model, scales, passes):
     model, seen = tiny_model(rpn_head=dict(anchor_generator=dict(scales=scales))), []
 
     def detect(images, sizes, fixed_shapes=True):
@@ -92,5 +90,5 @@ def test_the_closer_look_puts_small_objects_on_their_pixels(tiny_model, scales, 
     for plane, (x1, y1, x2, y2) in zip(images[0], patches):
         plane[y1:y2, x1:x2] = 1
     found = Teacher(3, zoom=1.5).look(model, images, torch.tensor([[64, 96]]))
-    assert seen == [[size]]
-    assert found.xyxy[found.labels >= 0].round().tolist() == patches[:count]
+    assert seen == [[[64, 96]], [[96, 144]]][:passes]
+    assert found.xyxy[found.labels >= 0].round().tolist() == patches[: passes + 1]
