@@ -1,4 +1,4 @@
-"""Workarounds for mmcv, MMEngine, mim and older releases of torch."""
+"""Workarounds for mmcv, MMEngine, mim and torch."""
 
 from mmillume.compat import startup
 

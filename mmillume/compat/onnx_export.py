@@ -1,4 +1,4 @@
-"""PyTorch's tracing ONNX exporter, the only one that all supported releases have."""
+"""PyTorch's tracing ONNX exporter, which the portable layers are written for."""
 
 import io
 import warnings
@@ -7,9 +7,6 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-
-# torch 2.5 added the switch, and 2.9 made the other exporter its default.
-_TRACING: dict[str, Any] = {"dynamo": False} if torch.__version__ >= "2.5" else {}
 
 
 class _PlainSort(TorchFunctionMode):
@@ -26,5 +23,5 @@ def trace_to_onnx(module: torch.nn.Module, example: torch.Tensor, **options: Any
     file: Any = io.BytesIO()
     with warnings.catch_warnings(), torch.no_grad(), _PlainSort():
         warnings.simplefilter("ignore")  # of strides frozen in the trace, which are constants
-        torch.onnx.export(module, (example,), file, **_TRACING, **options)
+        torch.onnx.export(module, (example,), file, dynamo=False, **options)
     return file.getvalue()

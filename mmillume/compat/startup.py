@@ -5,11 +5,9 @@ mmdet's own tools import ``mmcv.ops`` and read the config before any ``custom_im
 alone, and does nothing until one of the modules named below is imported.
 """
 
-from __future__ import annotations
-
 import sys
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 
 class _StandInOperators:
@@ -69,7 +67,18 @@ def _amend_mim(module: ModuleType) -> None:
     amend()
 
 
-_AMENDED = {"mmengine.config.config": _resolve_prefix, "mim.cli": _amend_mim}
+def _supply_find_loader(module: ModuleType) -> None:
+    """``pkgutil.find_loader`` is gone from Python. This module only compares it with None."""
+    from importlib.util import find_spec
+
+    vars(module)["pkgutil"] = SimpleNamespace(find_loader=find_spec)
+
+
+_AMENDED = {
+    "mmengine.config.config": _resolve_prefix,
+    "mmengine.utils.dl_utils.misc": _supply_find_loader,
+    "mim.cli": _amend_mim,
+}
 
 
 def install() -> None:
@@ -78,5 +87,5 @@ def install() -> None:
         sys.meta_path.append(_StandInOperators())
         sys.meta_path.insert(0, _AfterImport())  # type: ignore[arg-type]
         # In a notebook that was started before the install, no .pth file has called this.
-        if module := sys.modules.get("mmengine.config.config"):
-            _resolve_prefix(module)
+        for name in _AMENDED.keys() & sys.modules.keys():
+            _AMENDED[name](sys.modules[name])

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,8 +14,6 @@ from mmillume.datasets.resize import Resize
 _FAR = 1.75  # the ratio of sides from which one frame is far larger than another
 _WINDOW = 512  # the side of a window, where no set's own frames are smaller
 _LOST, _ENOUGH = 16, 24  # sides of the small objects, as the model sees them
-
-Images = TypeVar("Images", bound=ImageFiles)
 
 
 class Choice(NamedTuple):
@@ -111,7 +109,7 @@ class Frames:
         scale = Resize(**size).scale(*self.tile.tolist()) / choice.zoom
         return size | dict(tile=min(8.0, float(f"{scale:.3g}")))
 
-    def stand_in(self, data: Images, choice: Choice) -> Images:
+    def stand_in[Images: ImageFiles](self, data: Images, choice: Choice) -> Images:
         """Return a copy of ``data`` with the sizes and boxes of windows, or of shrunken frames.
 
         Settings are derived from it as from any dataset. Its pixels cannot be read.

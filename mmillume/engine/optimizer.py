@@ -8,7 +8,6 @@ from mmdet.registry import PARAM_SCHEDULERS
 from mmengine.optim import MultiStepLR, OptimWrapper
 from torch import Tensor
 
-from mmillume.compat.old_torch import RECENT_TORCH
 from mmillume.errors import UserError
 
 _FUSABLE = (torch.optim.SGD, torch.optim.Adam, torch.optim.AdamW)
@@ -39,7 +38,6 @@ class GuardedOptimWrapper(OptimWrapper):
         self.parameters: list[Tensor] = [p for g in optimizer.param_groups for p in g["params"]]
         self.fused = (
             fuse
-            and RECENT_TORCH
             and type(optimizer) in _FUSABLE
             and self.parameters[0].device.type in ("cpu", "cuda")
         )

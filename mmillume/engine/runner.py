@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from mmdet.registry import DATASETS, RUNNERS
@@ -45,7 +45,6 @@ from mmillume.recipe.frozen import frozen_features
 from mmillume.recipe.recipe import Recipe
 
 _RUN_NUMBERS = itertools.count(1)
-T = TypeVar("T")
 
 
 @RUNNERS.register_module()
@@ -255,7 +254,7 @@ class UDARunner(Runner):
         restore(self, self.load_checkpoint(filename), filename)
 
 
-def _on_first_rank(action: Callable[[], T]) -> T:
+def _on_first_rank[T](action: Callable[[], T]) -> T:
     """Run ``action`` once. Every rank gets its result, or its ``UserError``."""
     outcome: list[Any] = [None]
     if is_main_process():

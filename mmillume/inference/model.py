@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -21,9 +21,9 @@ from mmillume.inference.scale import ScaleChooser, learnt_scale
 if TYPE_CHECKING:
     from mmengine import Config
 
-Source: TypeAlias = str | os.PathLike | np.ndarray | Image.Image
-Threshold: TypeAlias = float | Mapping[str, float] | None
-Tile: TypeAlias = bool | float | str | None
+type Source = str | os.PathLike | np.ndarray | Image.Image
+type Threshold = float | Mapping[str, float] | None
+type Tile = bool | float | str | None
 
 
 @dataclass(frozen=True, eq=False)

@@ -15,9 +15,9 @@ import torch.nn.functional as F
 import torchvision
 from torch import Tensor, nn
 
-from mmillume.compat.old_torch import rms_norm
 from mmillume.models import UDADetector
 from mmillume.ops.boxes import EMPTY, Boxes, area
+from mmillume.ops.devices import rms_norm
 
 _LOGITS_A_PART = 2**22  # attention takes its queries in parts, to hold about this many logits
 
@@ -54,7 +54,7 @@ class PortableDetector(nn.Module):
         found = model.detect(F.pad(images, (0, right, 0, bottom)), sizes)
         if (partner := self.partner) is not None:
             queries = partner.queries(images)
-            hints = partner.calibration(partner.as_own(queries[..., :-4], queries[..., -4:]))
+            hints = partner.read(queries)
             found = partner.join(found, hints, model.test_settings["max_per_img"])
         return tuple(field[0, :-1] for field in found)
 

@@ -10,7 +10,6 @@ from mmdet.registry import MODELS
 from mmengine.model import BaseModel
 from torch import Tensor, nn
 
-from mmillume.compat.old_torch import breaks_channels_last
 from mmillume.errors import UserError
 from mmillume.models.alignment import DomainDiscriminator, Reversal, Verdict
 from mmillume.models.batch import Batch
@@ -19,6 +18,7 @@ from mmillume.models.pretrained import load_pretrained
 from mmillume.models.safm import SAFMNeck
 from mmillume.models.speed import Speed, kernel_problem
 from mmillume.ops.boxes import valid_pixels
+from mmillume.ops.devices import breaks_channels_last
 
 TRAINING_ONLY = "instance_discriminator."  # the prefix of keys that a deployed model lacks
 

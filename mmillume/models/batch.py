@@ -22,7 +22,7 @@ class Batch(NamedTuple):
     masked: Tensor | None = None  # (N,) images whose blanked blocks would give their domain away
     in_target: Tensor | None = None  # (N,) each image's domain, if some labelled ones are target's
     frozen: Tensor | None = None  # (N, C, h, w) a frozen trunk's features, computed once
-    hints: Boxes | None = None  # what a partner found in the unlabelled images
+    queries: Tensor | None = None  # what a partner's ``look`` gave for the unlabelled images
 
     @property
     def num_source(self) -> int:

@@ -97,7 +97,8 @@ class Partner(nn.Module):
 
     def learn(self, images: Tensor, sizes: Tensor, truth: Boxes) -> None:
         """Count what COCO's classes are found on, and how often a detection is right."""
-        scores, xyxy = self._look(images, sizes)
+        queries = self.look(images, sizes)
+        scores, xyxy = queries[..., :-4], queries[..., -4:]
         kinds = class_members(truth.labels, self.named.shape[1]).T.unflatten(0, truth.labels.shape)
         on = F.pad(
             (same_object(xyxy, truth.xyxy, _SAME).float() @ kinds).clamp(max=1), (0, 1), value=1
@@ -105,11 +106,20 @@ class Partner(nn.Module):
         self.found_on += (scores > _SURE).flatten(0, 1).T.float() @ on.flatten(0, 1)
         self.seen[0] += len(images)
         self.seen[1] += kinds.sum()
-        self.calibration.learn(self.as_own(scores, xyxy), truth)
+        self.calibration.learn(self._as_own(queries), truth)
 
     def forward(self, images: Tensor, sizes: Tensor) -> Boxes:
         """Its detections in padded ``images``, with their chances of being right for scores."""
-        return self.calibration(self.as_own(*self._look(images, sizes)))
+        return self.read(self.look(images, sizes))
+
+    def look(self, images: Tensor, sizes: Tensor) -> Tensor:
+        """``queries`` for each of the padded ``images``: the part that no graph could replay."""
+        look, parts = self.recall or self.queries, zip(images, sizes.tolist())
+        return torch.cat([look(image[None, :, :h, :w]) for image, (h, w) in parts])
+
+    def read(self, queries: Tensor) -> Boxes:
+        """The rest of ``forward``."""
+        return self.calibration(self._as_own(queries))
 
     def join(self, found: Boxes, hints: Boxes, limit: int) -> Boxes:
         """The best of ``found`` and of its own ``hints``. What both show is likelier.
@@ -141,19 +151,15 @@ class Partner(nn.Module):
         extent = torch.stack([size[1], size[0]] * 2).to(xyxy.device)
         return torch.cat([logits.softmax(dim=2)[..., :-1], xyxy * extent], dim=2)
 
-    def as_own(self, scores: Tensor, xyxy: Tensor) -> Boxes:
-        """The detections, best first, that ``queries``' two parts amount to."""
+    def _as_own(self, queries: Tensor) -> Boxes:
+        """The detections, best first, that ``queries`` amount to."""
+        scores, xyxy = queries[..., :-4], queries[..., -4:]
         mostly = (2 * self.found_on[:, :-1] > self.found_on[:, -1:] + 1).float()
         covers = torch.where(self.named.sum(dim=1, keepdim=True) > 0, self.named, mostly)
         with no_autocast(scores):
             scores, index = (scores @ covers).flatten(1).topk(self.detr.num_queries)
         labels = torch.where(scores > _LEAST_SCORE, index % covers.shape[1], EMPTY)
         return self.nms(Boxes(take(xyxy, index // covers.shape[1]), labels, scores), _SAME, -1)
-
-    def _look(self, images: Tensor, sizes: Tensor) -> tuple[Tensor, Tensor]:
-        look, parts = self.recall or self.queries, zip(images, sizes.tolist())
-        queries = torch.cat([look(image[None, :, :h, :w]) for image, (h, w) in parts])
-        return queries[..., :-4], queries[..., -4:]
 
 
 def _transform(detr: Any, features: Tensor) -> tuple[Tensor, Tensor]:

@@ -10,12 +10,12 @@ from mmdet.registry import MODELS
 from mmengine.model import BaseModule
 from torch import Tensor, nn
 
-from mmillume.compat.old_torch import rms_norm
 from mmillume.errors import UserError
 from mmillume.models.alignment import DomainDiscriminator, Verdict
 from mmillume.models.layouts import LAYOUTS
 from mmillume.ops.attention import attend, pool_keys
 from mmillume.ops.boxes import valid_pixels
+from mmillume.ops.devices import rms_norm
 
 
 class SelfAttention(nn.Module):

@@ -1,12 +1,12 @@
-"""Which parts of the fast path apply, given the config, the device and the release of torch."""
+"""Which parts of the fast path apply, given the config and the device."""
 
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import InitVar, dataclass
 
 import torch
 
-from mmillume.compat.old_torch import RECENT_TORCH, has_native_bf16
 from mmillume.ops.cpu_kernels import cpu_kernels
+from mmillume.ops.devices import has_native_bf16
 from mmillume.ops.nms import triton_problem
 
 
@@ -49,8 +49,4 @@ class Speed:
 
 def kernel_problem(device: torch.device) -> str | None:
     """Why graphs and their kernels cannot be used on ``device``, or None if they can."""
-    if device.type != "cuda":
-        return "no GPU"
-    return (
-        triton_problem(device) if RECENT_TORCH else f"torch {torch.__version__} is older than 2.5"
-    )
+    return triton_problem(device) if device.type == "cuda" else "no GPU"

@@ -8,8 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from mmillume.compat.old_torch import autocasts
-
 
 class _OneDNNLinear(TorchFunctionMode):
     """Sends linear layers to oneDNN. torch's default, MKL, has half its speed on AMD processors."""
@@ -20,7 +18,7 @@ class _OneDNNLinear(TorchFunctionMode):
         if func is F.linear and len(args) == 3 and args[1].dtype == args[0].dtype == torch.float32:
             rows, weight, bias = args
             if (
-                not autocasts(rows.device)
+                not torch.is_autocast_enabled("cpu")
                 and rows.numel()
                 and rows.dim() > 1
                 and torch.backends.mkldnn.is_available()

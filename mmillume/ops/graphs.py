@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,7 +17,6 @@ from mmillume.ops.snapshot import Snapshot
 
 MAX_GRAPHS = 64
 _HEADROOM = 1.25  # a new shape runs eagerly beside the graphs' pool, and needs about as much again
-Result = TypeVar("Result")
 # Whether the code runs as a graph would: with fixed shapes, the Triton NMS and fused convolutions.
 GRAPH_KERNELS = ContextVar("graph_kernels", default=False)
 
@@ -86,7 +85,7 @@ class GraphCache:
         self._graphs.clear()
         going_without("CUDA graphs", reason)
 
-    def run(
+    def run[Result](
         self,
         function: Callable[..., Result],
         inputs: Sequence[Any],
@@ -114,7 +113,7 @@ class GraphCache:
             start.restore()
         return function(*inputs)
 
-    def _try(
+    def _try[Result](
         self, key: Hashable, function: Callable[..., Result], inputs: Sequence[Any], start: Snapshot
     ) -> Result:
         """Run eagerly, and take this key's graph one stage further."""

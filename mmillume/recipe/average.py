@@ -3,15 +3,12 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-Model = TypeVar("Model", bound=nn.Module)
 
-
-class WeightAverage(Generic[Model]):
+class WeightAverage[Model: nn.Module]:
     """The config's ``average``: ``span`` is the share of the schedule that it remembers."""
 
     def __init__(self, student: Model, span: float = 0.1) -> None:

@@ -32,15 +32,15 @@ class ImageNetInput:
 
 
 def frozen_features(model: AdaptiveModel) -> "FrozenFeatures | None":
-    """Those of ``model``, if it has any. On a CPU, it now runs no frozen network twice."""
-    if (partner := getattr(model, "partner", None)) and model.class_names.is_cpu:
+    """Those of ``model``, if it has any. Its partner now looks at no image twice."""
+    if partner := getattr(model, "partner", None):
 
         def queries(image: Tensor) -> Tensor:
             with model.speed.autocast(image.device):
                 return partner.queries(image)
 
-        once = Once(queries, partner.detr, (partner.side, compute_dtype(model)), torch.float32)
-        partner.recall = once
+        settings = partner.side, compute_dtype(model), model.class_names.device.type
+        partner.recall = Once(queries, partner.detr, settings, torch.float32)
     return FrozenFeatures(model) if isinstance(model.backbone, DinoResNet) else None
 
 

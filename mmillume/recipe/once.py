@@ -13,7 +13,7 @@ from mmillume.datasets.cache import DiskCache
 
 
 class Once:
-    """Keeps what ``function`` makes of one image (1, 3, H, W) on a CPU, for later steps and runs.
+    """Keeps what ``function`` makes of one image (1, 3, H, W), for later steps and runs.
 
     The result is found by the image's pixels, the ``network``'s weights and the ``settings``, so it
     is the one that ``function`` would give. It is of the ``dtype`` given.
@@ -35,7 +35,7 @@ class Once:
         kept = self.cache.fetch(
             (self.key, _digest(image)), lambda: _bytes(self.function(image).to(self.dtype))
         )
-        return torch.from_numpy(kept).view(self.dtype)
+        return torch.from_numpy(kept).view(self.dtype).to(image.device, non_blocking=True)
 
     def cells(self, images: Tensor, sizes: Tensor, block: int, grid: list[int]) -> Tensor:
         """Features (N, C, *grid) that span padded ``images``, if the function's are (1, h, w, C).
@@ -51,7 +51,7 @@ class Once:
 
 def _bytes(tensor: Tensor) -> np.ndarray:
     packed = torch.atleast_1d(tensor).clone(memory_format=torch.contiguous_format)
-    return packed.view(torch.uint8).numpy()  # numpy has no bf16
+    return packed.view(torch.uint8).cpu().numpy()  # numpy has no bf16
 
 
 def _digest(tensor: Tensor) -> tuple[torch.Size, bytes]:

@@ -83,7 +83,7 @@ class Recipe:
         if not (teach and partner.teaches and self._partner_useful is not False):
             return batch
         with self.model.speed.autocast(batch.images.device):
-            return batch._replace(hints=partner(batch.images[rest], batch.sizes[rest]))
+            return batch._replace(queries=partner.look(batch.images[rest], batch.sizes[rest]))
 
     def losses(self, batch: Batch, teach: bool) -> dict[str, Tensor]:
         """The scalars to log, with the one to minimise first, as "loss"."""
@@ -107,7 +107,7 @@ class Recipe:
             losses = model.batch_loss(batch)
         if self.teacher is not None:
             for name in [name for name in losses if name.startswith(PSEUDO) and "loss" in name]:
-                if is_box_loss(name) and not self.teacher.teaches_boxes(batch.hints is not None):
+                if is_box_loss(name) and not self.teacher.teaches_boxes(batch.queries is not None):
                     del losses[name]
                 else:
                     losses[name] = self.teacher.weight * losses[name]
@@ -130,8 +130,9 @@ class Recipe:
         if self.referee is not None:
             rest = slice(batch.num_source, None)
             found = self.referee(self._as_imagenet(batch.images[rest]), batch.sizes[rest], found)
-        if self.partner is not None and batch.hints is not None:
-            found = self.partner.join(found, batch.hints, found.labels.shape[1])
+        if self.partner is not None and batch.queries is not None:
+            hints = self.partner.read(batch.queries)
+            found = self.partner.join(found, hints, found.labels.shape[1])
         return found
 
     def scored_weights(self) -> AbstractContextManager:

@@ -37,6 +37,14 @@ def test_a_notebook_that_has_not_run_the_pth_file_works(tmp_path):
     assert run_python(code, tmp_path, "-S") == ["car", "person"]
 
 
+def test_mmengine_finds_the_operators_and_pkgutil_stays_as_it_is(tmp_path):
+    code = (
+        "import pkgutil; from mmengine.utils.dl_utils import mmcv_full_available\n"
+        "print(mmcv_full_available(), hasattr(pkgutil, 'find_loader'))"
+    )
+    assert run_python(code, tmp_path) == ["True", "False"]
+
+
 def test_a_second_install_adds_nothing():
     before = list(sys.meta_path)
     startup.install()

@@ -5,13 +5,13 @@ import torch
 from mmengine.dataset import pseudo_collate
 from torch.testing import assert_close
 
-from mmillume.compat.old_torch import has_native_bf16
 from mmillume.models.base_detector import is_box_loss
 from mmillume.models.batch import Batch
 from mmillume.models.families import Frames
 from mmillume.models.families.dense import prior_weights
 from mmillume.models.stock_hooks import replaced, scalars
 from mmillume.ops.boxes import EMPTY, IGNORED, UNSURE, Boxes
+from mmillume.ops.devices import has_native_bf16
 from mmillume.recipe.average import WeightAverage
 
 OBJECTS = [[4.0, 6, 40, 44], [52, 20, 90, 58]]

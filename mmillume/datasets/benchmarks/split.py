@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from joblib import cpu_count
 from tqdm import tqdm
@@ -14,8 +14,6 @@ from tqdm.contrib.concurrent import thread_map
 from mmillume.datasets.images import read_header
 from mmillume.errors import UserError
 from mmillume.paths import atomic_write
-
-Key = TypeVar("Key")
 
 
 class Box(NamedTuple):
@@ -63,7 +61,7 @@ def image_size(path: Path) -> tuple[int, int]:
     return read_header(path)[:2]
 
 
-def read_split(
+def read_split[Key](
     split: Split, keys: Sequence[Key], read: Callable[[Key], Picture | None], parallel: bool = False
 ) -> Split:
     """Fill ``split`` with ``read(key)`` for each key, passing over those that give None.

@@ -17,7 +17,6 @@ from mmdet.structures.bbox import bbox_cxcywh_to_xyxy, bbox_overlaps
 from mmengine.structures import InstanceData
 from torch import Tensor
 
-from mmillume.compat.old_torch import autocasts
 from mmillume.models.batch import from_instances
 from mmillume.models.class_rows import Rows
 from mmillume.models.families.base import Family, Frames
@@ -69,7 +68,8 @@ class QueryBased(Family):
 
     @contextmanager
     def _precision(self, like: Tensor) -> Iterator[None]:
-        parts = (self.detector.encoder, self.detector.decoder) if autocasts(like.device) else ()
+        autocasts = torch.is_autocast_enabled(like.device.type)
+        parts = (self.detector.encoder, self.detector.decoder) if autocasts else ()
         with ExitStack() as hooks, no_autocast(like):
             for layer in {m for part in parts for m in part.modules() if isinstance(m, FFN)}:
                 hooks.enter_context(wrapped(layer.layers, "forward", _in_bf16))

@@ -1,16 +1,13 @@
-"""What differs between the releases of torch that we support (2.1 onwards)."""
+"""What differs between a CPU and a GPU."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# Fused SGD on every device, and graph capture as we use it.
-RECENT_TORCH = torch.__version__ >= "2.5"
-
 
 def rms_norm(x: Tensor, eps: float) -> Tensor:
     """Scale the last dimension to a root mean square of 1, in the dtype of ``x``."""
-    if RECENT_TORCH and x.is_cuda:  # one kernel; autocast would run it in float32
+    if x.is_cuda:  # one kernel; autocast would run it in float32
         with torch.autocast("cuda", enabled=False):
             return F.rms_norm(x, x.shape[-1:], eps=eps)
     return x * ((x * x).mean(dim=-1, keepdim=True) + eps).rsqrt()
@@ -20,14 +17,7 @@ def has_native_bf16(device: torch.device) -> bool:
     """Whether ``device`` has bf16 instructions, without which bf16 is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and RECENT_TORCH and torch.cpu._is_avx512_bf16_supported()
-
-
-def autocasts(device: torch.device) -> bool:
-    """Whether work on ``device`` is within an autocast block. Ours on a CPU need a recent torch."""
-    if device.type == "cuda":
-        return torch.is_autocast_enabled()
-    return RECENT_TORCH and torch.is_autocast_enabled("cpu")
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
 def breaks_channels_last(model: nn.Module) -> bool:
