@@ -36,7 +36,7 @@ def measure_alignment(source: Features, target: Features, classes: Sequence[str]
                 row["misalignment_error"] = 100 * float(np.mean(nearest != label))
                 row["misaligned_with"] = {
                     classes[other]: float(shares[other])
-                    for other in np.argsort(-shares, kind="stable")
+                    for other in np.argsort(-shares, kind="stable").tolist()
                     if other != label and shares[other]
                 }
         per_class[name] = row

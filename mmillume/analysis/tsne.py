@@ -12,6 +12,7 @@ from sklearn.preprocessing import normalize
 from mmillume.analysis import charts
 from mmillume.analysis.features import Features
 from mmillume.datasets.paired import SOURCE, TARGET
+from mmillume.evaluation.observed import shuffled
 
 _FEWEST_POINTS, _MOST_IN_LEGEND = 4, 40
 
@@ -81,7 +82,7 @@ def tsne_chart(models: Mapping[str, dict], classes: Sequence[str]) -> Figure:
 
 def _scatter(axes: Any, points: Sequence[dict], key: str, colours: Mapping[str, str]) -> None:
     """Colour points by ``key``, in random order so that neither domain hides the other."""
-    mixed = [points[index] for index in np.random.default_rng(0).permutation(len(points))]
+    mixed = [points[index] for index in shuffled(len(points))]
     for crossed in (False, True):
         own = [p for p in mixed if (key == "class" and p["domain"] == TARGET) == crossed]
         axes.scatter(

@@ -23,7 +23,7 @@ def operator(name: str) -> Callable[..., Any]:
 def _missing(name: str) -> NoReturn:
     raise NotImplementedError(
         f"The operator {name} needs a compiled mmcv, which does not build with current torch. "
-        "Install conda-forge's, as docs/install.md shows under 'With a compiled mmcv'."
+        "Choose a model or a setting that does without it."
     )
 
 

@@ -69,7 +69,7 @@ def _sample_objects(source: LabelledImages) -> tuple[np.ndarray, np.ndarray]:
             if source.ignored[row] or taken[source.labels[row]] == quota:
                 continue
             if grey is None:
-                grey = cv2.cvtColor(source.read(index), cv2.COLOR_BGR2GRAY)
+                grey = cv2.cvtColor(source.read(int(index)), cv2.COLOR_BGR2GRAY)
             left, top = np.floor(source.boxes[row, :2]).astype(int)
             right, bottom = np.ceil(source.boxes[row, 2:]).astype(int)
             crop = grey[top:bottom, left:right]

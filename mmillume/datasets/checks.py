@@ -152,8 +152,8 @@ def _check_depth(name: str, dataset: ImageFiles) -> None:
 
 def intensity_range(dataset: ImageFiles) -> tuple[float, float] | None:
     """Measure one range on up to 50 of the images that have more than 8 bits, if any have."""
-    deep = np.flatnonzero(dataset.headers[:, 3])
-    if not len(deep):
+    deep = np.flatnonzero(dataset.headers[:, 3]).tolist()
+    if not deep:
         return None
     return measure_range(decode(dataset.path(index)) for index in deep[:: -(-len(deep) // 50)])
 

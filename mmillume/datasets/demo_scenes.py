@@ -68,7 +68,7 @@ def render_scene(seed: Sequence[int], fog: bool) -> Scene:
     for row in np.sort(rng.uniform(_WALLS + 10, HEIGHT - 3, rng.integers(4, 9))):
         label = int(row < _KERB + 8 or rng.random() < 0.4)
         draw, extent = _OBJECTS[label]
-        painter.stand(rng.uniform(0, WIDTH), row, rng.uniform(0.9, 1.1), rng.choice([-1, 1]))
+        painter.stand(rng.uniform(0, WIDTH), row, rng.uniform(0.9, 1.1), int(rng.choice([-1, 1])))
         box = np.sort(painter.origin + painter.metre * extent, axis=0).ravel()
         if box[0] >= 0 and box[2] <= WIDTH and not any(_hides(box, other) for other in boxes):
             draw(painter)

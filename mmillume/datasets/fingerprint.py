@@ -44,7 +44,7 @@ def changes(saved: dict, now: dict, paired: Any) -> list[str]:
 def _change(name: str, saved: dict, now: dict, dataset: ImageFiles) -> str:
     old, new = (_sums(record, "images") for record in (saved, now))
     unseen = np.flatnonzero(~np.isin(new, old))
-    example = f", such as {dataset.path(unseen[0])}" if len(unseen) else ""
+    example = f", such as {dataset.path(int(unseen[0]))}" if len(unseen) else ""
     if len(old) != len(new):
         return f"there are {len(new):,} {name} images, not {len(old):,}" + (
             f"; {len(unseen):,} are new{example}" if example else ""
@@ -56,7 +56,7 @@ def _change(name: str, saved: dict, now: dict, dataset: ImageFiles) -> str:
     changed = np.flatnonzero(_sums(saved, "labels") != _sums(now, "labels"))
     return (
         f"the labels of {len(changed):,} of the {name} images have changed, "
-        f"such as those of {dataset.path(changed[0])}"
+        f"such as those of {dataset.path(int(changed[0]))}"
     )
 
 

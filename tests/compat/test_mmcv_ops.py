@@ -1,11 +1,10 @@
-"""The stand-ins, called through mmcv's own wrappers, against their definitions and mmcv's build."""
+"""The stand-ins, called through mmcv's own wrappers, against their definitions."""
 
 import math
 from contextlib import contextmanager
 from importlib import import_module
 from itertools import product
 
-import mmcv._ext
 import mmcv.ops
 import pytest
 import torch
@@ -13,8 +12,6 @@ from mmcv.ops import multi_scale_deform_attn as deformable
 from mmdet.models.losses import focal_loss
 
 from mmillume.compat.mmcv_ops import operator
-
-needs_compiled = pytest.mark.skipif(not mmcv._ext.__spec__.origin, reason="needs a compiled mmcv")
 
 
 class StandIns:
@@ -105,26 +102,6 @@ def test_roi_align_follows_its_definition(ratio, aligned):
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
-@needs_compiled
-@nms_settings
-def test_nms_equals_compiled_mmcv(threshold, offset):
-    # Whole numbers put many overlaps exactly on the threshold.
-    boxes, scores = random_boxes(3000, 0, 60, 20).round(), torch.randperm(3000).float()
-    boxes[:, 2:] += 1
-    with stand_ins():
-        found = mmcv.ops.nms(boxes, scores, threshold, offset)
-    torch.testing.assert_close(found, mmcv.ops.nms(boxes, scores, threshold, offset))
-
-
-@needs_compiled
-@roi_settings
-def test_roi_align_equals_compiled_mmcv(ratio, aligned):
-    with stand_ins():
-        found = pool_and_differentiate(mmcv.ops.roi_align, ratio, aligned, count=200)
-    expected = pool_and_differentiate(mmcv.ops.roi_align, ratio, aligned, count=200)
-    torch.testing.assert_close(found, expected, atol=1e-5, rtol=0)
-
-
 def test_nms_keeps_an_overlap_that_equals_the_threshold():
     boxes = torch.tensor([[0.0, 0, 10, 1], [0, 0, 3, 1]])
     with stand_ins():
@@ -177,7 +154,7 @@ def test_the_gpus_way_to_deformable_attention_gives_what_the_cpus_does(device):
 def test_other_operators_name_themselves_and_the_remedy():
     boxes = random_boxes(3, 0, 5, 5)
     with stand_ins():
-        with pytest.raises(NotImplementedError, match=r"softnms.*conda-forge"):
+        with pytest.raises(NotImplementedError, match=r"softnms.*does without it"):
             mmcv.ops.soft_nms(boxes, torch.rand(3))
         with pytest.raises(NotImplementedError, match="roi_align with pool_mode='max'"):
             mmcv.ops.RoIAlign(3, pool_mode="max")(torch.rand(1, 1, 9, 9), torch.zeros(1, 5))

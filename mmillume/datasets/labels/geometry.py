@@ -46,7 +46,7 @@ def settle(labels: Labels, where: str | Path) -> Labels:
         (far | ~filled, 0.25, 2, "reach far outside their images"),
         (swapped, 0.5, 10, "end before they start"),
     ):
-        if many(faulty.sum(), len(boxes), share, least):
+        if many(int(faulty.sum()), len(boxes), share, least):
             image, box = labels.image[faulty][0], boxes[faulty][0]
             doubts.append(
                 f"{faulty.sum():,} of {len(boxes):,} boxes {fault}, such as the one from "
