@@ -49,7 +49,8 @@ def test_every_kind_of_image_gives_the_same_result(exported, tiny_data):
     model, path = mmillume.load(exported, threshold=0.05), tiny_data / "val/1.png"
     first, *others = model([path, cv2.imread(str(path)), Image.open(path)])
     assert len(first) and all(np.array_equal(first.boxes, other.boxes) for other in others)
-    assert set(model(path, {"red": 1}).names) == {"blue"}
+    for silenced in model.classes:
+        assert model(path, {silenced: 1}).names == [n for n in first.names if n != silenced]
     with pytest.raises(UserError, match="no class 'green'"):
         model(path, {"green": 0.5})
 
