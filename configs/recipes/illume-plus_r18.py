@@ -6,5 +6,5 @@ _base_ = [
     "../_base_/runtime.py",
 ]
 
-teacher = dict(align_early=False)
+teacher = dict(align_early=False, zoom=None)
 referee = dict(weights="facebook/dinov2-small")

@@ -8,4 +8,4 @@ _base_ = [
 ]
 
 model = dict(neck=dict(blocks=[]), instance_alignment=None)
-teacher = dict(align_early=False)
+teacher = dict(align_early=False, zoom=None)
