@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
     @property
     def winner(self) -> str:
-        """The model to use. Close calls go to "adapted", which was no worse in those measured."""
+        """The model to use. Close calls go to "adapted", which has seldom been much worse."""
         return "baseline" if self.outcome == DID_NOT_HELP else "adapted"
 
     def __str__(self) -> str:
