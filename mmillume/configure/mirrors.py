@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 
 from mmillume.datasets.labelled import LabelledImages
+from mmillume.evaluation.observed import shuffled
 
 _SIDE, _CELLS, _BINS = 32, 8, 8  # of a crop, its grid, and the directions of its edges
 _FOLDS = 5
@@ -63,13 +64,13 @@ def _sample_objects(source: LabelledImages) -> tuple[np.ndarray, np.ndarray]:
     """Return crops and labels of some objects of each class, from few images."""
     quota = int(np.clip(3000 / len(source.classes), 30, 150))
     taken, crops, labels = np.zeros(len(source.classes), int), [], []
-    for index in np.random.default_rng(0).permutation(len(source)):
+    for index in shuffled(len(source)):
         grey = None
         for row in range(*source.starts[index : index + 2]):
             if source.ignored[row] or taken[source.labels[row]] == quota:
                 continue
             if grey is None:
-                grey = cv2.cvtColor(source.read(int(index)), cv2.COLOR_BGR2GRAY)
+                grey = cv2.cvtColor(source.read(index), cv2.COLOR_BGR2GRAY)
             left, top = np.floor(source.boxes[row, :2]).astype(int)
             right, bottom = np.ceil(source.boxes[row, 2:]).astype(int)
             crop = grey[top:bottom, left:right]
